@@ -1,0 +1,37 @@
+//! The parts that all addresses share.
+
+use percent_encoding::percent_decode_str;
+use semel_core::{Error, Result};
+
+/// What a destination is told beside its address.
+#[derive(Clone, Debug, Default)]
+pub struct DestinationOptions {
+    /// The table or topic to use if the address names none. `status` has no source, and so no such name.
+    pub source_name: Option<String>,
+    /// Settings of the outside system, under its own names. They override those in the address.
+    pub settings: Vec<(String, String)>,
+}
+
+/// The scheme of an address, if it has one. A single letter is a drive, not a scheme.
+pub fn scheme(address: &str) -> Option<&str> {
+    let (scheme, _) = address.split_once(':')?;
+    let is_name = scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'+');
+    (is_name && scheme.len() > 1).then_some(scheme)
+}
+
+/// Splits `key=value&key=value` and undoes percent-encoding. Errors quote none of it: it may hold a password.
+pub fn query_pairs(query: &str) -> Result<Vec<(String, String)>> {
+    let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
+        let (key, value) = pair
+            .split_once('=')
+            .ok_or_else(|| Error::usage("each setting after `?` must be written NAME=VALUE"))?;
+        Ok((percent_decode(key)?, percent_decode(value)?))
+    });
+    pairs.collect()
+}
+
+/// Undoes percent-encoding.
+pub fn percent_decode(text: &str) -> Result<String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(Into::into).map_err(|_| Error::usage("a percent-encoded part of the address is not UTF-8"))
+}

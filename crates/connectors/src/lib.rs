@@ -1,0 +1,13 @@
+//! Sources and destinations, one folder and one Cargo feature for each outside system.
+
+pub mod address;
+#[cfg(feature = "files")]
+pub mod files;
+#[cfg(feature = "local")]
+pub mod local;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod sql;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;

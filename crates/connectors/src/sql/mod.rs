@@ -1,0 +1,8 @@
+//! What the SQL destinations share.
+
+pub mod schema;
+
+/// Quotes a table's or column's name, so that any text stays a name.
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

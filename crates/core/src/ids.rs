@@ -1,0 +1,56 @@
+//! Identifiers, each a type of its own.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! id {
+    ($(#[$attribute:meta])* $name:ident($inner:ty)) => {
+        $(#[$attribute])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    };
+}
+
+id! {
+    /// A pipeline's name, unique within one table, topic or file.
+    PipelineName(String)
+}
+
+id! {
+    /// One stream of commits of a pipeline, with a token and some splits of its own.
+    #[derive(Copy, Default)]
+    LaneId(u32)
+}
+
+id! {
+    /// A part of a source that is read in order: a file, a partition, a message of a queue.
+    SplitId(String)
+}
+
+id! {
+    /// A fencing token. Every claim raises it, and only the highest may commit.
+    #[derive(Copy, Default)]
+    Token(u64)
+}
+
+id! {
+    /// A random number drawn once by each process, by which it knows its own claims.
+    #[derive(Copy)]
+    Nonce(i64)
+}
+
+impl Token {
+    /// The token of the claim after this one.
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}

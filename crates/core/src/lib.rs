@@ -1,0 +1,36 @@
+//! Records, positions, tokens and the contracts of sources and sinks. Nothing here does I/O.
+//!
+//! The destination holds the truth. A pipeline runs this loop:
+//!
+//! ```text
+//! claim    raise the fencing token in the destination, and read the position stored there
+//! read     the source, from that position
+//! commit   records and the new position, in one atomic step that checks the token
+//! release  tell the source: a courtesy, never needed for correctness
+//! ```
+//!
+//! [`Source`] and [`Sink`] say what each end owes. [`Claimant`] decides who owns a pipeline, and
+//! [`Guarantee`] says what a pair of ends can promise.
+
+mod claim;
+mod error;
+mod guarantee;
+mod ids;
+pub mod limits;
+mod pipeline;
+mod position;
+mod records;
+mod sink;
+mod source;
+mod value;
+
+pub use claim::{Claim, Claimant, Fence, Found, Owner, STATE_VERSION, StoredLane, Target, check_version};
+pub use error::{Error, ErrorKind, Result};
+pub use guarantee::{Atomicity, Explanation, Guarantee, Replay};
+pub use ids::{LaneId, Nonce, PipelineName, SplitId, Token};
+pub use pipeline::{Pipeline, Recipe};
+pub use position::{Mark, Position, PositionChange, Progress, Span, Totals};
+pub use records::{Envelope, Field, Origin, Place, Record, Records, Shape};
+pub use sink::{Care, Destination, LaneStatus, Outcome, Refusal, Sink};
+pub use source::{BadRecord, Chunk, Extent, Read, Source, SourceInfo, SplitStatus};
+pub use value::{ColumnType, Value};

@@ -1,0 +1,241 @@
+//! Records from one split, packed into a few allocations.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use crate::{ColumnType, SplitId, Value};
+
+/// A field's name, and its type where the user or a schema has declared one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Field {
+    /// The name as the source spells it.
+    pub name: String,
+    /// The type of a new column for it. The source has checked each value against it.
+    pub declared: Option<ColumnType>,
+}
+
+/// The fields of a record, in order, with no name twice. A field that is absent is not in the shape.
+pub type Shape = Arc<[Field]>;
+
+/// Where in its split a record starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    /// A line of a file, counted from 1.
+    Line(u64),
+    /// An offset in a partition.
+    Offset(u64),
+}
+
+/// Where a record came from, as a message shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// The file or partition, as the user would name it.
+    pub label: Arc<str>,
+    /// The place in it.
+    pub place: Place,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.place {
+            Place::Line(line) => write!(formatter, "{}, line {line}", self.label),
+            Place::Offset(offset) => write!(formatter, "{}, offset {offset}", self.label),
+        }
+    }
+}
+
+/// A broker's message, byte for byte. Null and empty differ throughout.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    /// The key.
+    pub key: Option<Vec<u8>>,
+    /// The value. `None` is a tombstone.
+    pub value: Option<Vec<u8>>,
+    /// The headers, in order.
+    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// Milliseconds since 1970.
+    pub timestamp: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Null,
+    False,
+    True,
+    Number,
+    Text,
+    Untyped,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Cell {
+    kind: Kind,
+    start: u32,
+    end: u32,
+}
+
+#[derive(Clone, Debug)]
+struct Row {
+    place: Place,
+    shape: u32,
+    cells: Range<u32>,
+    envelope: Option<Box<Envelope>>,
+}
+
+/// Consecutive records from one split.
+///
+/// To add one, [`push_value`](Self::push_value) for each field, then [`end_record`](Self::end_record).
+#[derive(Clone, Debug)]
+pub struct Records {
+    split: SplitId,
+    label: Arc<str>,
+    text: String,
+    cells: Vec<Cell>,
+    rows: Vec<Row>,
+    shapes: Vec<Shape>,
+}
+
+impl Records {
+    /// No records yet. `label` is what messages call the split.
+    pub fn new(split: SplitId, label: Arc<str>) -> Self {
+        Self { split, label, text: String::new(), cells: Vec::new(), rows: Vec::new(), shapes: Vec::new() }
+    }
+
+    /// Registers a shape, and returns the index by which records name it.
+    pub fn add_shape(&mut self, shape: Shape) -> usize {
+        self.shapes.push(shape);
+        self.shapes.len() - 1
+    }
+
+    /// Adds a value to the record being built.
+    #[inline]
+    pub fn push_value(&mut self, value: Value<'_>) {
+        let (kind, text) = match value {
+            Value::Null => (Kind::Null, ""),
+            Value::Bool(false) => (Kind::False, ""),
+            Value::Bool(true) => (Kind::True, ""),
+            Value::Number(text) => (Kind::Number, text),
+            Value::Text(text) => (Kind::Text, text),
+            Value::Untyped(text) => (Kind::Untyped, text),
+            Value::Json(text) => (Kind::Json, text),
+        };
+        let start = self.text.len() as u32;
+        self.text.push_str(text);
+        self.cells.push(Cell { kind, start, end: self.text.len() as u32 });
+    }
+
+    /// Ends the record being built, which must have one value for each field of the shape.
+    pub fn end_record(&mut self, shape: usize, place: Place, envelope: Option<Envelope>) {
+        let cells = self.cells_ended()..self.cells.len() as u32;
+        assert_eq!(cells.len(), self.shapes[shape].len(), "a record needs one value for each field");
+        self.rows.push(Row { place, shape: shape as u32, cells, envelope: envelope.map(Box::new) });
+    }
+
+    /// Drops the values of the record being built.
+    pub fn discard_record(&mut self) {
+        self.cells.truncate(self.cells_ended() as usize);
+        self.text.truncate(self.cells.last().map_or(0, |cell| cell.end as usize));
+    }
+
+    fn cells_ended(&self) -> u32 {
+        self.rows.last().map_or(0, |row| row.cells.end)
+    }
+
+    /// The split that they came from.
+    pub fn split(&self) -> &SplitId {
+        &self.split
+    }
+
+    /// How many records there are.
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The memory that the values take, in bytes.
+    pub fn size(&self) -> usize {
+        self.text.len() + self.cells.len() * size_of::<Cell>() + self.rows.len() * size_of::<Row>()
+    }
+
+    /// The shapes, by [`Record::shape_index`]. A sink matches each to its columns once.
+    pub fn shapes(&self) -> &[Shape] {
+        &self.shapes
+    }
+
+    /// The record at `index`, which must be below [`len`](Self::len).
+    #[inline]
+    pub fn get(&self, index: usize) -> Record<'_> {
+        Record { records: self, row: &self.rows[index] }
+    }
+
+    /// The records, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + Clone {
+        self.rows.iter().map(|row| Record { records: self, row })
+    }
+
+    #[inline]
+    fn value(&self, cell: Cell) -> Value<'_> {
+        let text = &self.text[cell.start as usize..cell.end as usize];
+        match cell.kind {
+            Kind::Null => Value::Null,
+            Kind::False => Value::Bool(false),
+            Kind::True => Value::Bool(true),
+            Kind::Number => Value::Number(text),
+            Kind::Text => Value::Text(text),
+            Kind::Untyped => Value::Untyped(text),
+            Kind::Json => Value::Json(text),
+        }
+    }
+}
+
+/// One of [`Records`].
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    records: &'a Records,
+    row: &'a Row,
+}
+
+impl<'a> Record<'a> {
+    /// Its shape's index in [`Records::shapes`].
+    #[inline]
+    pub fn shape_index(self) -> usize {
+        self.row.shape as usize
+    }
+
+    /// Its fields.
+    #[inline]
+    pub fn shape(self) -> &'a Shape {
+        &self.records.shapes[self.shape_index()]
+    }
+
+    /// Its values, in the order of its fields.
+    #[inline]
+    pub fn values(self) -> impl ExactSizeIterator<Item = Value<'a>> + Clone {
+        self.cells().iter().map(move |cell| self.records.value(*cell))
+    }
+
+    /// The value of the field at `index` in its shape.
+    #[inline]
+    pub fn value(self, index: usize) -> Value<'a> {
+        self.records.value(self.cells()[index])
+    }
+
+    /// The message that it was decoded from, if it came from a broker.
+    pub fn envelope(self) -> Option<&'a Envelope> {
+        self.row.envelope.as_deref()
+    }
+
+    /// Where it came from.
+    pub fn origin(self) -> Origin {
+        Origin { label: self.records.label.clone(), place: self.row.place }
+    }
+
+    #[inline]
+    fn cells(self) -> &'a [Cell] {
+        &self.records.cells[self.row.cells.start as usize..self.row.cells.end as usize]
+    }
+}

@@ -1,0 +1,131 @@
+//! What a source owes.
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use crate::{
+    Error, Explanation, Origin, PipelineName, Position, PositionChange, Records, Replay, Result, Span,
+    SplitId,
+};
+
+/// What is known of a source before it is read.
+#[derive(Clone, Debug)]
+pub struct SourceInfo {
+    /// Its address, without secrets, and valid from any working folder.
+    pub address: String,
+    /// The name of a table or topic made for it, where the user gives none.
+    pub name: String,
+    /// The pipeline's name, where the user gives none.
+    pub pipeline: PipelineName,
+    /// How it gets back to records that were not committed.
+    pub replay: Replay,
+    /// Set if it keeps records in memory until they are released: the most [`Chunk::bytes`] of a commit.
+    pub commit_bytes_max: Option<u64>,
+}
+
+/// Some records, and the change that moves the position just past them. There may be no records, as when
+/// a file has only been renamed.
+#[derive(Debug)]
+pub struct Chunk {
+    /// The records.
+    pub records: Records,
+    /// The change. A commit may end after any chunk.
+    pub change: PositionChange,
+    /// How many bytes of the source they took.
+    pub bytes: u64,
+}
+
+/// A record that the source could delimit but not decode.
+#[derive(Debug)]
+pub struct BadRecord {
+    /// Where it is.
+    pub origin: Origin,
+    /// Its bytes, as the source holds them.
+    pub bytes: Vec<u8>,
+    /// What is wrong, without the origin.
+    pub reason: Error,
+    /// The change that moves the position just past it, for a run that sets it aside.
+    pub change: PositionChange,
+}
+
+/// The answer to [`Source::read`].
+#[derive(Debug)]
+pub enum Read {
+    /// More records.
+    Chunk(Chunk),
+    /// The next record is bad. Everything before it has been returned, and reading can go on after it.
+    Bad(BadRecord),
+    /// Nothing for now.
+    Idle,
+    /// Nothing more in this run. A source that follows never ends.
+    End,
+}
+
+/// How much of a source a run has got through, in a unit of the source's choice. For a progress bar.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    /// What is behind us.
+    pub done: u64,
+    /// All that is known to be there.
+    pub total: u64,
+}
+
+/// One split, as `status` shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SplitStatus {
+    /// The key of its mark.
+    pub split: SplitId,
+    /// What the user would call it today.
+    pub label: String,
+    /// The offset of the next record.
+    pub offset: u64,
+    /// Records committed from it.
+    pub records: u64,
+    /// What is there and not yet committed, if that can be told from here.
+    pub lag: Option<u64>,
+    /// The unit of `offset` and `lag`: `bytes` or `records`.
+    pub unit: &'static str,
+}
+
+/// A set of splits, each read in order.
+///
+/// The engine drives a source from a thread of its own, ahead of the commits, so its methods may block.
+#[async_trait]
+pub trait Source: Send {
+    /// What is known before reading.
+    fn info(&self) -> SourceInfo;
+
+    /// Checks that the source can be read, without taking anything from it. A run calls this before it
+    /// claims, so that a mistyped address creates nothing and fences nobody.
+    async fn explain(&mut self) -> Result<Explanation>;
+
+    /// Describes a stored position, without taking anything from the source.
+    async fn status(&mut self, position: &Position) -> Result<Vec<SplitStatus>>;
+
+    /// Starts reading just after `position`, dropping whatever was read before. It follows every claim,
+    /// and nothing is taken from the source until then.
+    ///
+    /// A mark carries its split's identity. If the split has changed, or has dropped records that were
+    /// never read, this or a later `read` fails with [`Changed`](crate::ErrorKind::Changed).
+    ///
+    /// A source with [`Replay::Planned`] returns the spans of `unfinished` first, in their order.
+    async fn open(&mut self, position: &Position, unfinished: &[Span]) -> Result<()>;
+
+    /// Returns up to `records_max` records, which is at least 1, of about
+    /// [`CHUNK_BYTES`](crate::limits::CHUNK_BYTES) at most. With nothing to return it waits about
+    /// [`IDLE_WAIT`](crate::limits::IDLE_WAIT). After an error, everything returned so far may still be
+    /// committed, and the next call must be `open`.
+    async fn read(&mut self, records_max: usize) -> Result<Read>;
+
+    /// Says that a change is committed, so that the source may acknowledge it or free memory. A crash can
+    /// skip this call, and a view never makes it. What the source learns here, such as a confirmed
+    /// acknowledgement, travels in the change of a later chunk.
+    async fn release(&mut self, _committed: &PositionChange) -> Result<()> {
+        Ok(())
+    }
+
+    /// How far the run has got, if the end is known.
+    fn extent(&self) -> Option<Extent> {
+        None
+    }
+}

@@ -1,0 +1,1 @@
+//! The loop that moves records from a source to a sink.

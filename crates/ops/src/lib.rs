@@ -1,0 +1,1 @@
+//! What operators ask of a pipeline: explain and status.

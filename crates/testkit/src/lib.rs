@@ -1,0 +1,1 @@
+//! The suites that every source and sink passes, a fault proxy and real servers.
