@@ -5,6 +5,9 @@ use std::fmt::Display;
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The message with which a view fails when its reader has gone, as `head` does. That ends a run quietly.
+pub const OUTPUT_CLOSED: &str = "standard output was closed";
+
 /// What the caller should do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ErrorKind {

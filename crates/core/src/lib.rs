@@ -25,7 +25,7 @@ mod source;
 mod value;
 
 pub use claim::{Claim, Claimant, Fence, Found, Owner, STATE_VERSION, StoredLane, Target, check_version};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, OUTPUT_CLOSED, Result};
 pub use guarantee::{Atomicity, Explanation, Guarantee, Replay};
 pub use ids::{LaneId, Nonce, PipelineName, SplitId, Token};
 pub use pipeline::{Pipeline, Recipe};
