@@ -1,0 +1,197 @@
+//! What every source must do. A connector implements [`SourceFixture`] and calls
+//! [`source_suite!`](crate::source_suite!).
+
+use std::{collections::BTreeMap, ops::Range, time::Instant};
+
+use semel_core::{ErrorKind, Position, Read, Result, Source, SplitId};
+
+use crate::{
+    data::{self, Row, assert_once},
+    process::PATIENCE,
+};
+
+/// A fresh source for one test, filled by code that it shares nothing with.
+#[allow(async_fn_in_trait, reason = "a fixture stays on its test's thread")]
+pub trait SourceFixture: Sized {
+    /// A place that holds nothing yet, shared with no other test.
+    async fn new() -> Self;
+
+    /// Adds these orders of [`data`] after what is there, to one split or to several.
+    async fn append(&mut self, ids: Range<u64>);
+
+    /// Puts these orders in the place of everything so far, under the same name.
+    async fn replace(&mut self, ids: Range<u64>);
+
+    /// A new reader, which with `follow` never ends.
+    fn source(&self, follow: bool) -> Box<dyn Source>;
+}
+
+/// Declares the suite's tests for a [`SourceFixture`]: `source_suite!(Csv)`, or
+/// `source_suite!(#[ignore = "needs Kafka"] Kafka)`.
+#[macro_export]
+macro_rules! source_suite {
+    ($(#[$attribute:meta])* $fixture:ty) => {
+        $crate::suite_tests! {
+            [$(#[$attribute])*] $fixture;
+            source_suite => every_record_comes_once_and_in_order,
+            source_suite => a_run_resumes_from_every_boundary,
+            source_suite => opening_again_drops_what_was_read_ahead,
+            source_suite => a_later_run_reads_only_what_was_added,
+            source_suite => a_follower_sees_growth,
+            source_suite => a_changed_source_stops_the_run,
+            source_suite => status_and_explain_take_nothing,
+        }
+    };
+}
+
+/// What a destination would hold after a commit.
+#[derive(Clone, Default)]
+struct Stored {
+    rows: Vec<Row>,
+    position: Position,
+    latest: BTreeMap<SplitId, u64>,
+}
+
+impl Stored {
+    /// Reads once, checking the limit and the order within each split. False at the end.
+    async fn step(&mut self, source: &mut dyn Source, records_max: usize) -> Result<bool> {
+        let chunk = match source.read(records_max).await? {
+            Read::Chunk(chunk) => chunk,
+            Read::Bad(bad) => panic!("{}: {}", bad.origin, bad.reason),
+            Read::Idle => return Ok(true),
+            Read::End => return Ok(false),
+        };
+        assert!(chunk.records.len() <= records_max, "{} records for {records_max}", chunk.records.len());
+        for row in data::rows_of(&chunk.records) {
+            let id = data::id_of(&row);
+            let previous = self.latest.insert(chunk.records.split().clone(), id);
+            assert!(previous < Some(id), "order {id} came after {previous:?}");
+            self.rows.push(row);
+        }
+        chunk.change.apply_to(&mut self.position);
+        Ok(true)
+    }
+
+    /// Reads until it holds `count` records, or to the end.
+    async fn fill(&mut self, source: &mut dyn Source, records_max: usize, count: usize) -> Result<()> {
+        let start = Instant::now();
+        while self.rows.len() < count && self.step(source, records_max).await? {
+            assert!(start.elapsed() < PATIENCE, "stuck after {} records", self.rows.len());
+        }
+        Ok(())
+    }
+
+    /// Opens the source at this position, and reads to the end.
+    async fn resume(mut self, source: &mut dyn Source, records_max: usize) -> Result<Self> {
+        source.open(&self.position, &[]).await?;
+        self.fill(source, records_max, usize::MAX).await?;
+        Ok(self)
+    }
+}
+
+/// A fixture with `count` orders, added in two steps.
+async fn filled<F: SourceFixture>(count: u64) -> F {
+    let mut fixture = F::new().await;
+    fixture.append(0..count / 2).await;
+    fixture.append(count / 2..count).await;
+    fixture
+}
+
+/// A new source, and the first `count` records or a few more from it.
+async fn started(fixture: &impl SourceFixture, follow: bool, count: usize) -> (Box<dyn Source>, Stored) {
+    let (mut source, mut stored) = (fixture.source(follow), Stored::default());
+    source.open(&stored.position, &[]).await.unwrap();
+    stored.fill(&mut *source, 5, count).await.unwrap();
+    (source, stored)
+}
+
+/// With enough of them to fill several chunks, and never more at once than asked for.
+pub async fn every_record_comes_once_and_in_order<F: SourceFixture>() {
+    let fixture = filled::<F>(20_000).await;
+    for records_max in [777, usize::MAX] {
+        let stored = Stored::default().resume(&mut *fixture.source(false), records_max).await.unwrap();
+        assert_once(&stored.rows, 0..20_000);
+    }
+}
+
+/// A commit may end after any chunk, and the next run may use another batch size.
+pub async fn a_run_resumes_from_every_boundary<F: SourceFixture>() {
+    let fixture = filled::<F>(24).await;
+    for (first_size, second_size) in [(1, 1_000), (5, 1), (12, 7), (1_000, 2)] {
+        let (mut source, mut stored) = started(&fixture, false, 0).await;
+        let mut boundaries = Vec::new();
+        while stored.step(&mut *source, first_size).await.unwrap() {
+            boundaries.push(stored.clone());
+        }
+        assert_once(&stored.rows, 0..24);
+        drop(source);
+        for boundary in boundaries {
+            let resumed = boundary.resume(&mut *fixture.source(false), second_size).await.unwrap();
+            assert_once(&resumed.rows, 0..24);
+        }
+    }
+}
+
+/// After a commit that did not land, the same source goes back, even from its end.
+pub async fn opening_again_drops_what_was_read_ahead<F: SourceFixture>() {
+    let fixture = filled::<F>(40).await;
+    let (mut source, committed) = started(&fixture, false, 10).await;
+    committed.clone().fill(&mut *source, 5, 30).await.unwrap();
+    for stored in [committed.clone(), committed, Stored::default()] {
+        assert_once(&stored.resume(&mut *source, 7).await.unwrap().rows, 0..40);
+    }
+}
+
+/// And nothing if nothing was.
+pub async fn a_later_run_reads_only_what_was_added<F: SourceFixture>() {
+    let mut fixture = filled::<F>(10).await;
+    let (_, stored) = started(&fixture, false, usize::MAX).await;
+    let stored = stored.resume(&mut *fixture.source(false), 100).await.unwrap();
+    assert_once(&stored.rows, 0..10);
+    fixture.append(10..25).await;
+    assert_once(&stored.resume(&mut *fixture.source(false), 100).await.unwrap().rows, 0..25);
+}
+
+/// It is idle at the end, and goes on when there is more.
+pub async fn a_follower_sees_growth<F: SourceFixture>() {
+    let mut fixture = filled::<F>(10).await;
+    let (mut source, mut stored) = started(&fixture, true, 10).await;
+    for end in [11, 30] {
+        assert!(stored.step(&mut *source, 5).await.unwrap(), "a follower never ends");
+        fixture.append(stored.rows.len() as u64..end).await;
+        stored.fill(&mut *source, 5, end as usize).await.unwrap();
+        assert_once(&stored.rows, 0..end);
+    }
+}
+
+/// The old offset is never applied to new contents, be they shorter, as long or longer.
+pub async fn a_changed_source_stops_the_run<F: SourceFixture>() {
+    for others in [1_000..1_002, 1_000..1_020, 1_000..1_100] {
+        let mut fixture = filled::<F>(20).await;
+        let (_, stored) = started(&fixture, false, 15).await;
+        fixture.replace(others).await;
+        let error = stored.resume(&mut *fixture.source(false), 100).await.err().expect("the run should stop");
+        assert_eq!(error.kind, ErrorKind::Changed, "{error}");
+    }
+}
+
+/// They describe the source and a position in it, and every record is still to be had afterwards.
+pub async fn status_and_explain_take_nothing<F: SourceFixture>() {
+    let fixture = filled::<F>(20).await;
+    let mut source = fixture.source(false);
+    assert!(!source.explain().await.unwrap().how.is_empty());
+    source.status(&Position::new()).await.unwrap();
+    let finished = Stored::default().resume(&mut *source, 100).await.unwrap();
+    assert_once(&finished.rows, 0..20);
+    drop(source);
+
+    let (mut source, mut stored) = started(&fixture, false, 5).await;
+    for (stored, is_behind) in [(&stored, true), (&finished, false)] {
+        let splits = fixture.source(false).status(&stored.position).await.unwrap();
+        assert_eq!(splits.iter().map(|split| split.records).sum::<u64>(), stored.rows.len() as u64);
+        let lag: Option<u64> = splits.iter().map(|split| split.lag).sum();
+        assert!(lag.is_none_or(|lag| (lag > 0) == is_behind), "{splits:?}");
+    }
+    stored.fill(&mut *source, 5, usize::MAX).await.unwrap();
+    assert_once(&stored.rows, 0..20);
+}
