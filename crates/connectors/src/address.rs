@@ -1,7 +1,74 @@
 //! The parts that all addresses share.
 
+use std::{str::FromStr, time::Duration};
+
 use percent_encoding::percent_decode_str;
 use semel_core::{Error, Result};
+use semel_formats::read::ReadOptions;
+
+/// What a source is told beside its address.
+#[derive(Clone, Debug, Default)]
+pub struct SourceOptions {
+    /// Keep going as the source grows.
+    pub follow: bool,
+    /// Leave a file alone until it has been unchanged this long.
+    pub settle: Option<Duration>,
+    /// What to do with a file whose bytes already read have changed.
+    pub if_changed: IfChanged,
+    /// What to do with a copy of a file already loaded.
+    pub copies: Copies,
+    /// How to read text.
+    pub read: ReadOptions,
+    /// The destination's address, so that a folder or a glob never takes in the pipeline's own output.
+    pub exclude: Option<String>,
+}
+
+/// What to do with a file whose bytes already read have changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IfChanged {
+    /// Stop the run.
+    #[default]
+    Stop,
+    /// Name the file and leave it alone.
+    Skip,
+    /// Read it from its start, as a new file.
+    Restart,
+}
+
+impl FromStr for IfChanged {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "stop" => Ok(Self::Stop),
+            "skip" => Ok(Self::Skip),
+            "restart" => Ok(Self::Restart),
+            _ => Err(format!("`{text}` is not one of stop, skip and restart")),
+        }
+    }
+}
+
+/// What to do with a copy of a file already loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Copies {
+    /// Name the copy and leave it alone.
+    #[default]
+    Skip,
+    /// Load it as a file of its own.
+    Load,
+}
+
+impl FromStr for Copies {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "skip" => Ok(Self::Skip),
+            "load" => Ok(Self::Load),
+            _ => Err(format!("`{text}` is not one of skip and load")),
+        }
+    }
+}
 
 /// What a destination is told beside its address.
 #[derive(Clone, Debug, Default)]

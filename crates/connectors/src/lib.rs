@@ -7,7 +7,11 @@ pub mod files;
 pub mod local;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+mod registry;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
+
+pub use address::{Copies, DestinationOptions, IfChanged, SourceOptions};
+pub use registry::{destination, source};
