@@ -159,7 +159,9 @@ impl Claimant {
         Ok(Claim { fence: Fence(owner), lane, position: found.position, unfinished: Vec::new() })
     }
 
-    fn next_owner(&mut self, stored: Option<Owner>) -> Result<Owner> {
+    /// The owner that a claim would store, or [`Fenced`](crate::ErrorKind::Fenced). A sink that may have to wait
+    /// for a lock asks first, so that a start takes over from whoever ran when it started.
+    pub fn next_owner(&mut self, stored: Option<Owner>) -> Result<Owner> {
         let stored_nonce = stored.map(|owner| owner.nonce);
         let predecessor = *self.predecessor.get_or_insert(stored_nonce);
         if let Some(stored) = stored {

@@ -92,7 +92,7 @@ impl Totals {
 }
 
 /// What a commit stores beside its records.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Progress {
     /// The marks that moved.
     pub change: PositionChange,

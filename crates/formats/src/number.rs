@@ -79,6 +79,15 @@ impl<'a> Decimal<'a> {
         self.digits().skip_while(|digit| *digit == 0).take(count as usize)
     }
 
+    /// The number in JSON's grammar, with all its places: `+007.50` gives `7.50`.
+    pub fn to_json(&self) -> String {
+        let whole = self.whole.trim_start_matches('0');
+        let sign = if self.negative { "-" } else { "" };
+        let point = if self.fraction.is_empty() { "" } else { "." };
+        let exponent = if self.exponent == 0 { String::new() } else { format!("e{}", self.exponent) };
+        format!("{sign}{}{point}{}{exponent}", if whole.is_empty() { "0" } else { whole }, self.fraction)
+    }
+
     /// The number as an integer, if it is one and fits: `3.0` and `3e2` are, `3.5` is not.
     pub fn to_i64(&self) -> Option<i64> {
         if self.is_zero() {

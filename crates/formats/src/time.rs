@@ -1,6 +1,7 @@
 //! Dates and times in ISO 8601. Nothing here depends on the host's time zone.
 
 use jiff::civil::Date;
+use semel_core::ColumnType;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
@@ -41,6 +42,15 @@ impl Moment {
         let nanos = self.nanos.unwrap_or(0);
         let offset = i64::from(self.offset.unwrap_or(0)) * 1_000_000;
         (nanos % 1_000 == 0).then(|| i64::from(self.days) * MICROS_PER_DAY + nanos / 1_000 - offset)
+    }
+
+    /// Whether a column of this type holds it with nothing cut. A column without a zone holds an instant in UTC.
+    pub fn fits(&self, column: ColumnType) -> bool {
+        match column {
+            ColumnType::Date => self.nanos.unwrap_or(0) == 0 && self.offset.is_none(),
+            ColumnType::Timestamp | ColumnType::TimestampTz => self.micros().is_some(),
+            _ => false,
+        }
     }
 }
 

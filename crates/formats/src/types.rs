@@ -50,6 +50,13 @@ pub fn boolean(text: &str) -> Option<bool> {
     [true, false].into_iter().find(|truth| text.eq_ignore_ascii_case(if *truth { "true" } else { "false" }))
 }
 
+/// Reads a truth in any spelling that a column known to be boolean should take.
+pub fn spelled_boolean(text: &str) -> Option<bool> {
+    let is_one_of = |words: [&str; 6]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    let truth = is_one_of(["true", "t", "yes", "y", "on", "1"]);
+    (truth || is_one_of(["false", "f", "no", "n", "off", "0"])).then_some(truth)
+}
+
 fn type_of_moment(moment: Moment) -> ColumnType {
     match (moment.nanos, moment.offset) {
         _ if moment.micros().is_none() => ColumnType::Text,
@@ -60,7 +67,7 @@ fn type_of_moment(moment: Moment) -> ColumnType {
 }
 
 /// A number in JSON's grammar, except for spellings that are more often codes: `12E3` and `-0`.
-fn is_plain_decimal(text: &str) -> bool {
+pub(crate) fn is_plain_decimal(text: &str) -> bool {
     if !matches!(text.as_bytes(), [b'-' | b'0'..=b'9', ..]) {
         return false;
     }

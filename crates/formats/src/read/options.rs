@@ -26,6 +26,16 @@ pub struct ReadOptions {
     pub types: Vec<(String, ColumnType)>,
 }
 
+impl ReadOptions {
+    /// Whether a setting is given that only a table has.
+    pub(super) fn is_for_tables(&self) -> bool {
+        self.delimiter.is_some()
+            || self.decimal.is_some()
+            || self.header_line.is_some()
+            || !self.nulls.is_empty()
+    }
+}
+
 /// A text format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
