@@ -1,6 +1,10 @@
 //! The parts that all addresses share.
 
-use std::{str::FromStr, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
 
 use percent_encoding::percent_decode_str;
 use semel_core::{Error, Result};
@@ -101,4 +105,40 @@ pub fn query_pairs(query: &str) -> Result<Vec<(String, String)>> {
 pub fn percent_decode(text: &str) -> Result<String> {
     let decoded = percent_decode_str(text).decode_utf8();
     decoded.map(Into::into).map_err(|_| Error::usage("a percent-encoded part of the address is not UTF-8"))
+}
+
+/// A path that is valid from any working folder.
+pub fn absolute(path: &str) -> Result<PathBuf> {
+    let absolute = std::path::absolute(path)
+        .map_err(|cause| Error::usage(format!("{path:?} is not a path: {cause}")))?;
+    Ok(absolute.components().collect())
+}
+
+/// The file that a destination writes, if it is one.
+pub fn local_path(destination: &str) -> Option<PathBuf> {
+    match scheme(destination) {
+        None => absolute(destination).ok(),
+        Some(scheme) if scheme.eq_ignore_ascii_case("sqlite") => {
+            let path = destination[scheme.len() + 1..].split('?').next()?;
+            absolute(&percent_decode(path.strip_prefix("//").unwrap_or(path)).ok()?).ok()
+        }
+        Some(_) => None,
+    }
+}
+
+/// The path of a file that belongs beside another.
+pub fn side_file(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Whether a file is one that we keep beside a destination, or that SQLite keeps beside `output`.
+pub fn is_side_file(path: &Path, output: Option<&Path>) -> bool {
+    let is_ours =
+        path.extension().is_some_and(|extension| extension.as_encoded_bytes().starts_with(b"semel"));
+    is_ours
+        || output.is_some_and(|output| {
+            ["-wal", "-shm", "-journal"].iter().any(|end| side_file(output, end) == path)
+        })
 }

@@ -1,6 +1,8 @@
 //! Sources and destinations, one folder and one Cargo feature for each outside system.
 
 pub mod address;
+#[cfg(any(feature = "local", feature = "sqlite"))]
+mod blocking;
 #[cfg(feature = "files")]
 pub mod files;
 #[cfg(feature = "local")]
@@ -12,6 +14,8 @@ mod registry;
 mod sql;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
+#[cfg(any(feature = "local", feature = "sqlite"))]
+mod writer_lock;
 
 pub use address::{Copies, DestinationOptions, IfChanged, SourceOptions};
 pub use registry::{destination, source};

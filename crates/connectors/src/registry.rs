@@ -7,9 +7,25 @@ use crate::address::{DestinationOptions, SourceOptions, scheme};
 type Open<Options, End> = fn(&str, &Options) -> Result<Box<End>>;
 
 /// By scheme. A path has the empty scheme, and `-` stands for itself.
-const SOURCES: &[(&str, Open<SourceOptions, dyn Source>)] = &[];
+const SOURCES: &[(&str, Open<SourceOptions, dyn Source>)] = &[
+    #[cfg(feature = "files")]
+    ("", crate::files::source),
+    #[cfg(feature = "files")]
+    ("-", crate::files::source),
+];
 
-const DESTINATIONS: &[(&str, Open<DestinationOptions, dyn Destination>)] = &[];
+const DESTINATIONS: &[(&str, Open<DestinationOptions, dyn Destination>)] = &[
+    #[cfg(feature = "local")]
+    ("", crate::local::destination),
+    #[cfg(feature = "local")]
+    ("-", crate::local::view),
+    #[cfg(feature = "postgres")]
+    ("postgres", crate::postgres::destination),
+    #[cfg(feature = "postgres")]
+    ("postgresql", crate::postgres::destination),
+    #[cfg(feature = "sqlite")]
+    ("sqlite", crate::sqlite::destination),
+];
 
 /// The source at an address. Making one reads nothing.
 pub fn source(address: &str, options: &SourceOptions) -> Result<Box<dyn Source>> {

@@ -1,1 +1,124 @@
-//! The postgres connector.
+//! PostgreSQL as a destination: `COPY` and the position share one transaction, whose last step checks the token.
+//!
+//! Nothing outlives a transaction: no session setting, prepared statement or advisory lock. So it works through
+//! a pooler in transaction mode.
+
+mod catalog;
+mod claim;
+mod connection;
+mod copy;
+mod datum;
+mod kinds;
+mod libpq;
+mod place;
+mod sink;
+mod table;
+mod tls;
+mod wire;
+mod zombies;
+
+use async_trait::async_trait;
+use semel_core::{Atomicity, Destination, Error, Explanation, LaneStatus, Pipeline, Result, Sink};
+
+use self::{
+    connection::{Connection, Patience},
+    libpq::Settings,
+    place::{Place, TableName},
+    sink::PostgresSink,
+};
+use crate::{DestinationOptions, sql::state};
+
+#[derive(Clone)]
+struct Postgres {
+    settings: Settings,
+    /// `None` only for `status`.
+    table: Option<TableName>,
+    patience: Patience,
+}
+
+/// The destination for `postgres://user@host/db?table=NAME`.
+pub fn destination(address: &str, options: &DestinationOptions) -> Result<Box<dyn Destination>> {
+    let mut given = libpq::parse_url(address)?;
+    given.extend(options.settings.iter().cloned());
+    let table = match given.remove("table") {
+        Some(table) => Some(TableName::parse(&table)?),
+        None => options.source_name.clone().map(|name| TableName::new(None, name)).transpose()?,
+    };
+    let patience = Patience::new(given.remove("reply_timeout").as_deref())?;
+    Ok(Box::new(Postgres {
+        settings: Settings::new(given, |name| std::env::var(name).ok())?,
+        table,
+        patience,
+    }))
+}
+
+impl Postgres {
+    fn table(&self) -> Result<&TableName> {
+        self.table.as_ref().ok_or_else(|| Error::usage("the address names no table").hint("add ?table=NAME"))
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        Connection::open(&self.settings, self.patience.clone()).await
+    }
+
+    /// A connection in a snapshot that can change nothing.
+    async fn look(&self) -> Result<Connection> {
+        let connection = self.connect().await?;
+        connection
+            .batch("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '5s'")
+            .await?;
+        Ok(connection)
+    }
+}
+
+#[async_trait]
+impl Destination for Postgres {
+    fn address(&self) -> String {
+        let table = self.table.as_ref().map(|table| format!("?table={table}"));
+        format!("{}{}", self.settings.address(), table.unwrap_or_default())
+    }
+
+    fn atomicity(&self) -> Atomicity {
+        Atomicity::Atomic
+    }
+
+    async fn explain(&self, pipeline: &Pipeline) -> Result<Explanation> {
+        let connection = self.look().await?;
+        let place = Place::find(&connection, self.table()?).await?;
+        let lane = place.lane_row(&connection, pipeline, false).await?;
+        let survey = place.survey(&connection, lane, pipeline).await?;
+        survey.found(&format!("table {place}")).check(pipeline, pipeline.accept_change)?;
+        let mut conditions = vec![
+            "A replica that takes over has every acknowledged commit, or the source still has those records."
+                .to_owned(),
+        ];
+        conditions.extend(place.check_access(&connection).await?);
+        connection.batch("ROLLBACK").await?;
+        let schema = &place.schema;
+        Ok(Explanation {
+            found: state::describe(&place.to_string(), survey.target, survey.lane.as_ref(), pipeline),
+            how: vec![
+                "Rows are copied and the position is stored in one transaction, whose last step checks the fencing token.".to_owned(),
+                "A new run takes over at once, and ends the older run's session so that it holds no locks.".to_owned(),
+            ],
+            conditions,
+            needs: vec![
+                format!("INSERT on {place}, and SELECT to notice that it has been emptied."),
+                format!("SELECT, INSERT, UPDATE and DELETE on semel_pipelines, semel_positions and semel_tables in schema {schema}."),
+                format!("CREATE on schema {schema}, while any of those tables is missing."),
+                "The same role for every run, or pg_signal_backend, to end the session of a run that has frozen.".to_owned(),
+            ],
+        })
+    }
+
+    async fn status(&self) -> Result<Vec<LaneStatus>> {
+        let connection = self.look().await?;
+        let lanes = place::lanes(&connection, self.table.as_ref()).await?;
+        connection.batch("ROLLBACK").await?;
+        Ok(lanes)
+    }
+
+    fn sink(&self, pipeline: &Pipeline) -> Box<dyn Sink> {
+        Box::new(PostgresSink::new(self.clone(), pipeline.clone()))
+    }
+}

@@ -69,6 +69,22 @@ impl Table {
         Fit { columns, changes: changes.collect() }
     }
 
+    /// What the user should hear about changes once they are committed.
+    pub fn news(&self, changes: &[Change], is_new: bool) -> Vec<String> {
+        let (table, name) = (&self.name, |column: usize| &self.columns[column].name);
+        if is_new {
+            return vec![format!("created table {table}")];
+        }
+        let news = changes.iter().filter_map(|change| match *change {
+            Change::Add { column, .. } => Some(format!("added column {:?} to table {table}", name(column))),
+            Change::Widen { from: ColumnType::Undecided, .. } => None,
+            Change::Widen { column, from, to } => {
+                Some(format!("widened column {:?} from {from} to {to}", name(column)))
+            }
+        });
+        news.collect()
+    }
+
     /// Finds each field's column: the one of that name, else the only one spelled alike, else a new one.
     fn place(&mut self, shape: &Shape, dialect: Dialect) -> Result<Vec<usize>> {
         let by_name: HashMap<&str, usize> =

@@ -1,1 +1,106 @@
-//! The sqlite connector.
+//! SQLite as a destination: one transaction holds the rows and the position, and is fully synced.
+
+mod cells;
+mod database;
+mod insert;
+mod sink;
+mod table;
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use semel_core::{Atomicity, Destination, Error, Explanation, LaneStatus, Pipeline, Result, Sink, Target};
+
+use self::{database::Database, sink::SqliteSink};
+use crate::{
+    DestinationOptions,
+    address::{local_path, query_pairs},
+    blocking::Threaded,
+    sql::state,
+};
+
+const ESCAPED_IN_ADDRESS: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'&');
+
+#[derive(Clone, Debug)]
+struct Sqlite {
+    path: PathBuf,
+    /// `None` only for `status`.
+    table: Option<String>,
+    max_page_count: Option<u32>,
+}
+
+/// The destination for `sqlite:PATH?table=NAME`.
+pub fn destination(address: &str, options: &DestinationOptions) -> Result<Box<dyn Destination>> {
+    let path = local_path(address).filter(|path| !path.ends_with(":memory:") && !path.is_dir());
+    let path = path.ok_or_else(|| {
+        Error::usage("a SQLite address names a file").hint("write it as sqlite:shop.db?table=orders")
+    })?;
+    let mut sqlite = Sqlite { path, table: options.source_name.clone(), max_page_count: None };
+    let given = query_pairs(address.split_once('?').unwrap_or_default().1)?;
+    for (name, value) in given.iter().chain(&options.settings) {
+        match (name.as_str(), value.parse()) {
+            ("table", _) => sqlite.table = Some(value.clone()),
+            ("max_page_count", Ok(pages)) => sqlite.max_page_count = Some(pages),
+            _ => {
+                return Err(Error::usage(format!("SQLite has no such setting: {name}"))
+                    .hint("it takes table=NAME and max_page_count=N"));
+            }
+        }
+    }
+    sqlite.table.as_deref().map(state::check_target_name).transpose()?;
+    Ok(Box::new(sqlite))
+}
+
+impl Sqlite {
+    fn table(&self) -> Result<&str> {
+        self.table
+            .as_deref()
+            .ok_or_else(|| Error::usage("the address names no table").hint("add ?table=NAME"))
+    }
+}
+
+#[async_trait]
+impl Destination for Sqlite {
+    fn address(&self) -> String {
+        let escaped = |text: &str| utf8_percent_encode(text, ESCAPED_IN_ADDRESS).to_string();
+        let table = self.table.as_ref().map(|table| format!("?table={}", escaped(table)));
+        format!("sqlite:{}{}", escaped(&self.path.to_string_lossy()), table.unwrap_or_default())
+    }
+
+    fn atomicity(&self) -> Atomicity {
+        Atomicity::Atomic
+    }
+
+    async fn explain(&self, pipeline: &Pipeline) -> Result<Explanation> {
+        let (table, path) = (self.table()?, self.path.display());
+        let (target, lane) = match Database::look(&self.path)? {
+            Some(database) => {
+                let survey = database.survey(table, pipeline)?;
+                survey.found(&format!("table {table}")).check(pipeline, pipeline.accept_change)?;
+                (survey.target, survey.lane)
+            }
+            None => (Target::Missing, None),
+        };
+        Ok(Explanation {
+            found: state::describe(table, target, lane.as_ref(), pipeline),
+            how: vec![
+                "Rows and position are written in one fully synced transaction, which checks the fencing token.".to_owned(),
+                "A file lock admits one writer. A second waits 5 s, then fails and names the first.".to_owned(),
+            ],
+            conditions: vec!["The database is on a local disk that honours fsync.".to_owned()],
+            needs: vec![
+                format!("Write access to {path} and its folder."),
+                format!("Tables {table}, semel_pipelines, semel_positions and semel_tables, created if missing."),
+            ],
+        })
+    }
+
+    async fn status(&self) -> Result<Vec<LaneStatus>> {
+        Database::look(&self.path)?.map_or(Ok(Vec::new()), |database| database.lanes(self.table.as_deref()))
+    }
+
+    fn sink(&self, pipeline: &Pipeline) -> Box<dyn Sink> {
+        Threaded::spawn(SqliteSink::new(self.clone(), pipeline.clone()))
+    }
+}

@@ -1,0 +1,225 @@
+//! Where a table and its state are, and the state as it is stored there.
+
+use std::fmt;
+
+use semel_core::{Error, LaneStatus, Pipeline, Result};
+use tokio_postgres::types::Type;
+
+use super::{catalog, connection::Connection, table::DIALECT};
+use crate::sql::{
+    quote,
+    state::{self, Lane, LaneRow, Notes, Survey},
+};
+
+/// A table as the address names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableName {
+    schema: Option<String>,
+    name: String,
+}
+
+impl TableName {
+    pub fn new(schema: Option<String>, name: String) -> Result<Self> {
+        state::check_target_name(&name)?;
+        if let Some(long) = schema.iter().chain([&name]).find(|part| part.len() > DIALECT.name_bytes_max) {
+            return Err(Error::usage(format!("PostgreSQL would cut the name {long:?} to 63 bytes"))
+                .hint("name a shorter one with ?table="));
+        }
+        Ok(Self { schema, name })
+    }
+
+    /// `orders` or `shop.orders`. A part with a dot in it goes in double quotes.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut is_quoted = false;
+        let parts = text.split(|letter| {
+            is_quoted ^= letter == '"';
+            letter == '.' && !is_quoted
+        });
+        let unquote = |part: &str| {
+            part.strip_prefix('"')
+                .and_then(|part| part.strip_suffix('"'))
+                .map_or(part.to_owned(), |part| part.replace("\"\"", "\""))
+        };
+        match &parts.map(unquote).collect::<Vec<_>>()[..] {
+            [name] => Self::new(None, name.clone()),
+            [schema, name] if !schema.is_empty() => Self::new(Some(schema.clone()), name.clone()),
+            _ => {
+                Err(Error::usage(format!("{text:?} is not a table's name"))
+                    .hint("write TABLE or SCHEMA.TABLE"))
+            }
+        }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<String> = self
+            .schema
+            .iter()
+            .chain([&self.name])
+            .map(|part| if part.contains(['.', '"']) { quote(part) } else { part.clone() })
+            .collect();
+        formatter.write_str(&parts.join("."))
+    }
+}
+
+/// A table's schema and exact name. Its state is kept in the same schema, so a dump of that takes both.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub schema: String,
+    pub name: String,
+    /// The state tables that exist.
+    pub state_tables: Vec<String>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.schema, self.name)
+    }
+}
+
+impl Place {
+    /// A name is taken as it is spelled, or in lower case if only that exists, as in unquoted SQL.
+    pub async fn find(connection: &Connection, table: &TableName) -> Result<Self> {
+        let written = format!(
+            "{}{}",
+            table.schema.as_ref().map(|schema| quote(schema) + ".").unwrap_or_default(),
+            quote(&table.name)
+        );
+        let sql = "SELECT coalesce(n.nspname, $2, current_schema())::text, coalesce(c.relname, $3)::text \
+                   FROM (SELECT coalesce(to_regclass($1), to_regclass(lower($1))) AS oid) found \
+                   LEFT JOIN pg_class c ON c.oid = found.oid LEFT JOIN pg_namespace n ON n.oid = c.relnamespace";
+        let row = connection
+            .row(sql, &[(&written, Type::TEXT), (&table.schema, Type::TEXT), (&table.name, Type::TEXT)])
+            .await?;
+        let schema = row
+            .get::<_, Option<String>>(0)
+            .ok_or_else(|| Error::usage("the search path has no schema").hint("write ?table=SCHEMA.TABLE"))?;
+        Self::in_schema(connection, schema, row.get(1)).await
+    }
+
+    async fn in_schema(connection: &Connection, schema: String, name: String) -> Result<Self> {
+        let sql = "SELECT relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+                   WHERE nspname = $1 AND relname LIKE 'semel\\_%'";
+        let state_tables =
+            connection.rows(sql, &[(&schema, Type::TEXT)]).await?.iter().map(|row| row.get(0)).collect();
+        Ok(Self { schema, name, state_tables })
+    }
+
+    pub fn prefix(&self) -> String {
+        quote(&self.schema) + "."
+    }
+
+    pub fn quoted(&self) -> String {
+        self.prefix() + &quote(&self.name)
+    }
+
+    pub fn lane(&self, pipeline: &Pipeline) -> Lane {
+        Lane::new(&self.prefix(), &self.name, &pipeline.name, pipeline.lane)
+    }
+
+    pub fn has(&self, state_table: &str) -> bool {
+        self.state_tables.iter().any(|found| found == state_table)
+    }
+
+    /// With `lock` it waits for a commit that is under way, and keeps the next one waiting.
+    pub async fn lane_row(
+        &self,
+        connection: &Connection,
+        pipeline: &Pipeline,
+        lock: bool,
+    ) -> Result<Option<LaneRow>> {
+        if !self.has("semel_pipelines") {
+            return Ok(None);
+        }
+        let mut select = self.lane(pipeline).select();
+        if lock {
+            select.sql += " FOR UPDATE";
+        } else {
+            state::check_version(
+                &connection.query(&state::select_version(&self.prefix(), Some(&self.name))).await?,
+            )?;
+        }
+        connection.query(&select).await?.first().map(|row| LaneRow::parse(row)).transpose()
+    }
+
+    pub async fn survey(
+        &self,
+        connection: &Connection,
+        lane: Option<LaneRow>,
+        pipeline: &Pipeline,
+    ) -> Result<Survey> {
+        let key = self.lane(pipeline);
+        let marks = if self.has("semel_positions") {
+            connection.query(&key.select_marks()).await?
+        } else {
+            Vec::new()
+        };
+        let notes =
+            if self.has("semel_tables") { connection.query(&key.select_notes()).await? } else { Vec::new() };
+        let table = catalog::sight(connection, self, false).await?;
+        Ok(Survey::new(lane, state::parse_marks(marks)?, Notes::parse(&notes)?, table, pipeline))
+    }
+
+    /// Fails if a grant is missing. Returns the conditions that this server's settings add to the guarantee.
+    pub async fn check_access(&self, connection: &Connection) -> Result<Vec<String>> {
+        let sql = "SELECT coalesce(has_any_column_privilege(to_regclass($1), 'INSERT'), true), \
+                   to_regclass($1) IS NOT NULL, \
+                   coalesce(has_schema_privilege(to_regnamespace($2), 'CREATE'), has_database_privilege(current_database(), 'CREATE')), \
+                   current_setting('fsync') = 'on', \
+                   EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relpersistence = 'u')";
+        let row =
+            connection.row(sql, &[(&self.quoted(), Type::TEXT), (&quote(&self.schema), Type::TEXT)]).await?;
+        let [may_insert, exists, may_create, syncs, is_unlogged]: [bool; 5] =
+            std::array::from_fn(|index| row.get(index));
+        let needs_creating = !exists || state::TABLES.iter().any(|(table, _)| !self.has(table));
+        if !may_insert || (needs_creating && !may_create) {
+            let grant = if may_insert {
+                format!("CREATE ON SCHEMA {}", quote(&self.schema))
+            } else {
+                format!("INSERT ON {}", self.quoted())
+            };
+            return Err(Error::failed("this role lacks a grant that the run needs")
+                .hint(format!("GRANT {grant} to it")));
+        }
+        let conditions = [
+            (!syncs, "The server's machine never fails: it runs with fsync off."),
+            (is_unlogged, "The server never crashes: the table is unlogged."),
+        ];
+        Ok(conditions
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, condition)| condition.to_owned())
+            .collect())
+    }
+}
+
+/// The lanes of one table, or of all that this role can see.
+pub async fn lanes(connection: &Connection, table: Option<&TableName>) -> Result<Vec<LaneStatus>> {
+    let mut places: Vec<(String, Option<String>)> = Vec::new();
+    if let Some(table) = table {
+        let place = Place::find(connection, table).await?;
+        places.extend(place.has("semel_pipelines").then_some((place.schema, Some(place.name))));
+    } else {
+        let sql = "SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = 'semel_pipelines' \
+                   AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')";
+        places.extend(connection.rows(sql, &[]).await?.iter().map(|row| (row.get(0), None)));
+    }
+    let mut lanes = Vec::new();
+    for (schema, name) in places {
+        let prefix = quote(&schema) + ".";
+        state::check_version(&connection.query(&state::select_version(&prefix, name.as_deref())).await?)?;
+        for row in connection.query(&state::select_lanes(&prefix, name.as_deref())).await? {
+            let status = LaneRow::parse(&row)?.status;
+            let marks = connection
+                .query(&Lane::new(&prefix, &status.target, &status.pipeline, status.lane).select_marks())
+                .await?;
+            lanes.push(LaneStatus {
+                position: state::parse_marks(marks)?,
+                target: format!("{schema}.{}", status.target),
+                ..status
+            });
+        }
+    }
+    Ok(lanes)
+}
