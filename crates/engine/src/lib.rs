@@ -1,1 +1,23 @@
-//! The loop that moves records from a source to a sink.
+//! The loop that moves records from a source to a sink. It names no connector.
+//!
+//! ```text
+//!  reader thread                     driver                       machine
+//!  source.read ──▶ bounded queue ──▶ sink.write, sink.commit ◀──▶ events in, effects out
+//! ```
+//!
+//! Every decision is made in `machine`, which has no clock and does no I/O, and which is model-checked.
+//! `driver` carries out its effects, and `reader` keeps the source ahead of the sink.
+
+mod clock;
+mod driver;
+mod machine;
+mod monitor;
+mod reader;
+mod settings;
+mod stop;
+
+pub use driver::Run;
+pub use machine::{Ending, Report};
+pub use monitor::{Monitor, Snapshot};
+pub use settings::Settings;
+pub use stop::Stop;

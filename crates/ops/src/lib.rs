@@ -1,1 +1,7 @@
-//! What operators ask of a pipeline: explain and status.
+//! What operators ask of a pipeline. Each answer is data for `--json`, and displays as text.
+
+mod explain;
+mod status;
+
+pub use explain::{Explained, explain};
+pub use status::{PipelineStatus, Status, status};

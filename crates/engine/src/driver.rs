@@ -1,0 +1,238 @@
+//! Carries out the machine's effects on a real source and sink. It decides nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use semel_core::{
+    Care, Chunk, Claim, Claimant, Destination, Error, ErrorKind, Fence, Guarantee, Nonce, Pipeline, Progress,
+    Read, Records, Result, Sink, Source, Totals,
+};
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
+
+use crate::{
+    Ending, Monitor, Report, Settings, Stop,
+    clock::Clock,
+    machine::{Cuts, Effect, Ends, Event, Machine, Slice},
+    reader::{self, Answer, Reader},
+};
+
+/// How long a call on the sink may go on once the run is asked to stop, and how long tidying up may take.
+const SINK_GRACE: Duration = Duration::from_secs(5);
+
+/// How long to wait for a source that may be blocked, when all that is left is to hear its last answer.
+const SOURCE_GRACE: Duration = Duration::from_millis(500);
+
+/// One run of a pipeline.
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// The pipeline.
+    pub pipeline: Pipeline,
+    /// What the user has chosen.
+    pub settings: Settings,
+    /// A random number that no other run has. With it this run takes the pipeline from any older one.
+    pub nonce: Nonce,
+    /// Keep a clone to watch the run.
+    pub monitor: Monitor,
+    /// Keep a clone to stop it.
+    pub stop: Stop,
+}
+
+impl Run {
+    /// Moves records until the source ends, the run is stopped, or it fails. It needs a Tokio runtime.
+    pub async fn copy(self, source: Box<dyn Source>, destination: &dyn Destination) -> Report {
+        let info = source.info();
+        let guarantee = Guarantee::of(info.replay, destination.atomicity());
+        let ends = Ends { view: guarantee == Guarantee::View, commit_bytes_max: info.commit_bytes_max };
+        let machine = Machine::new(&self.settings, ends, self.nonce.0.cast_unsigned());
+        match self.settings.admit(guarantee).and_then(|()| Reader::spawn(source, self.monitor.clone())) {
+            Ok(reader) => Driver::new(destination.sink(&self.pipeline), reader, self).drive(machine).await,
+            Err(error) => Report {
+                ending: Ending::Failed(error),
+                run: Totals::default(),
+                stored: None,
+                in_doubt: false,
+            },
+        }
+    }
+}
+
+struct Driver {
+    sink: Box<dyn Sink>,
+    reader: Reader,
+    claimant: Claimant,
+    claim: Option<Claim>,
+    /// The latest chunk's records, and their share of the read-ahead.
+    chunk: Option<(Records, Option<OwnedSemaphorePermit>)>,
+    in_transaction: bool,
+    /// A call on the sink was cut short, so it is in no state to be tidied.
+    abandoned: bool,
+    halted: bool,
+    clock: Clock,
+    monitor: Monitor,
+    stop: Stop,
+}
+
+impl Driver {
+    fn new(sink: Box<dyn Sink>, reader: Reader, run: Run) -> Self {
+        Self {
+            sink,
+            reader,
+            claimant: Claimant::new(run.nonce),
+            claim: None,
+            chunk: None,
+            in_transaction: false,
+            abandoned: false,
+            halted: false,
+            clock: Clock::start(),
+            monitor: run.monitor,
+            stop: run.stop,
+        }
+    }
+
+    async fn drive(mut self, mut machine: Machine) -> Report {
+        let stop = self.stop.clone();
+        let mut effect = Effect::Inspect;
+        loop {
+            let event = match effect {
+                Effect::Inspect => stop.allow(Duration::ZERO, self.reader.inspect()).await.map(done),
+                Effect::Claim => stop.allow(Duration::ZERO, self.claim()).await,
+                Effect::Open(cuts) => Some(self.open(cuts)),
+                Effect::Read { until } => Some(self.read(until).await),
+                Effect::Begin(care) => stop.allow(SINK_GRACE, self.begin(care)).await,
+                Effect::Write => stop.allow(SINK_GRACE, self.write()).await,
+                Effect::Commit(progress) => stop.allow(SINK_GRACE, self.commit(&progress)).await,
+                Effect::Release(change) => {
+                    self.reader.release(change);
+                    Some(Event::Done)
+                }
+                Effect::Check => stop.allow(SINK_GRACE, self.sink.check(fence(&self.claim))).await.map(done),
+                Effect::Wait { delay, cause } => stop.allow(Duration::ZERO, self.wait(delay, &cause)).await,
+                Effect::Finish(report) => return self.finish(report).await,
+            };
+            self.abandoned |= event.is_none();
+            effect = machine.step(event.unwrap_or(Event::Stopped), self.clock.now());
+            self.monitor.set_progress(machine.committed(), machine.pending());
+        }
+    }
+
+    async fn claim(&mut self) -> Event {
+        self.abort().await;
+        match self.sink.claim(&mut self.claimant).await {
+            Ok(claim) => {
+                self.claimant.confirm(claim.fence.owner());
+                let (totals, splits) = (claim.lane.totals, claim.position.keys().cloned().collect());
+                self.claim = Some(claim);
+                Event::Claimed { totals, splits }
+            }
+            Err(error) => Event::Failed(error),
+        }
+    }
+
+    fn open(&mut self, cuts: Cuts) -> Event {
+        let claim = self.claim.as_mut().expect("the source is opened under a claim");
+        self.reader.open(std::mem::take(&mut claim.position), std::mem::take(&mut claim.unfinished), cuts);
+        Event::Done
+    }
+
+    async fn read(&mut self, until: Option<Duration>) -> Event {
+        if !self.halted {
+            tokio::select! {
+                biased;
+                () = self.stop.requested() => self.halted = true,
+                answer = self.reader.next() => {
+                    return answer.map_or_else(|| Event::Failed(reader::crashed()), |answer| self.keep(answer));
+                }
+                () = self.clock.reach(until) => return Event::Due,
+            }
+            self.reader.halt();
+        }
+        match timeout(SOURCE_GRACE, self.reader.next()).await {
+            Ok(Some(answer)) => self.keep(answer),
+            Ok(None) | Err(_) => Event::Stopped,
+        }
+    }
+
+    /// Keeps an answer's records, and describes it for the machine.
+    fn keep(&mut self, answer: Answer) -> Event {
+        match answer.read {
+            Ok(Read::Chunk(Chunk { records, change, bytes })) => {
+                let count = records.len() as u64;
+                let first = records.iter().next().map(|record| record.origin());
+                self.monitor.read.inc_by(count);
+                self.chunk = (count > 0).then_some((records, answer.room));
+                let totals = Totals { read: count, written: count, ..Totals::default() };
+                Event::Chunk(Slice { totals, bytes, change, first })
+            }
+            Ok(Read::Bad(bad)) => Event::Failed(bad_record(bad.reason.context(bad.origin))),
+            Ok(Read::Idle) => Event::Idle,
+            Ok(Read::End) => Event::End,
+            Err(error) => Event::Failed(error),
+        }
+    }
+
+    async fn begin(&mut self, care: Care) -> Event {
+        self.in_transaction = true;
+        done(self.sink.begin(fence(&self.claim), care).await)
+    }
+
+    async fn write(&mut self) -> Event {
+        let Some((records, _room)) = self.chunk.take() else { return Event::Done };
+        let records = Arc::new(records);
+        match self.sink.write(records.clone()).await.map(|refusals| refusals.into_iter().next()) {
+            Ok(None) => Event::Done,
+            Ok(Some(refusal)) => {
+                let error = bad_record(refusal.reason.context(records.get(refusal.index).origin()));
+                Event::Refused { index: refusal.index as u64, error }
+            }
+            Err(error) => Event::Failed(error),
+        }
+    }
+
+    async fn commit(&mut self, progress: &Progress) -> Event {
+        self.in_transaction = false;
+        let asked = self.clock.now();
+        let outcome = self.sink.commit(fence(&self.claim), progress).await;
+        self.monitor.time_commit(self.clock.now() - asked);
+        Event::Outcome(outcome)
+    }
+
+    async fn wait(&mut self, delay: Duration, cause: &Error) -> Event {
+        self.abort().await;
+        self.monitor.retries.inc();
+        tracing::warn!("{cause}; trying again in {:.1} s", delay.as_secs_f64().max(0.1));
+        tokio::time::sleep(delay).await;
+        Event::Done
+    }
+
+    /// Gives up what was read and written since the last commit, so that it holds no memory and no locks.
+    async fn abort(&mut self) {
+        self.chunk = None;
+        self.reader.discard();
+        if std::mem::take(&mut self.in_transaction) {
+            let _ = timeout(SINK_GRACE, self.sink.abort()).await;
+        }
+    }
+
+    async fn finish(mut self, report: Report) -> Report {
+        if matches!(&report.ending, Ending::Failed(error) if error.kind == ErrorKind::Fenced) {
+            self.monitor.fencing_mismatches.inc();
+        }
+        if !self.abandoned {
+            self.abort().await;
+            let _ = timeout(SINK_GRACE, self.sink.close()).await;
+        }
+        let _ = timeout(SOURCE_GRACE, self.reader.close()).await;
+        report
+    }
+}
+
+fn fence(claim: &Option<Claim>) -> &Fence {
+    &claim.as_ref().expect("the sink is used under a claim").fence
+}
+
+fn done(result: Result<()>) -> Event {
+    result.map_or_else(Event::Failed, |()| Event::Done)
+}
+
+fn bad_record(reason: Error) -> Error {
+    Error { kind: ErrorKind::BadRecord, ..reason }
+}

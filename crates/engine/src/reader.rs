@@ -1,0 +1,209 @@
+//! Runs a source on a thread of its own, ahead of the sink.
+//!
+//! A source's methods may block, even for ever, so the driver only ever talks to it through queues.
+
+use std::{sync::Arc, time::Duration};
+
+use semel_core::{Error, Position, PositionChange, Read, Result, Source, Span};
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
+};
+
+use crate::{Monitor, clock::Clock, machine::Cuts};
+
+/// The most memory in records that are queued or being written. The reader holds one more chunk.
+const AHEAD_BYTES_MAX: usize = 6 << 20;
+
+/// What the smallest answer counts as, which also bounds the length of the queue.
+const ANSWER_BYTES_MIN: usize = 16 << 10;
+
+const EXTENT_INTERVAL: Duration = Duration::from_millis(50);
+
+/// One answer of the source.
+pub struct Answer {
+    pub read: Result<Read>,
+    /// Its share of the read-ahead, to be kept as long as its records are.
+    pub room: Option<OwnedSemaphorePermit>,
+}
+
+enum Command {
+    Inspect(oneshot::Sender<Result<()>>),
+    Open { position: Position, unfinished: Vec<Span>, cuts: Cuts, answers: mpsc::UnboundedSender<Answer> },
+    Release(PositionChange),
+    Halt,
+}
+
+/// The driver's end of the reader thread.
+pub struct Reader {
+    commands: mpsc::UnboundedSender<Command>,
+    /// Each opening has a queue of its own, so nothing read under an earlier claim can get through.
+    answers: mpsc::UnboundedReceiver<Answer>,
+    ended: oneshot::Receiver<()>,
+}
+
+impl Reader {
+    pub fn spawn(source: Box<dyn Source>, monitor: Monitor) -> Result<Self> {
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (end, ended) = oneshot::channel::<()>();
+        let runtime = Handle::current();
+        let thread = std::thread::Builder::new().name("reader".into()).spawn(move || {
+            runtime.block_on(async { Worker::new(source, monitor).serve(inbox).await });
+            drop(end);
+        });
+        thread.map_err(|cause| Error::failed(format!("can't start a thread to read the source: {cause}")))?;
+        Ok(Self { commands, answers: mpsc::unbounded_channel().1, ended })
+    }
+
+    pub async fn inspect(&self) -> Result<()> {
+        let (reply, replied) = oneshot::channel();
+        self.send(Command::Inspect(reply));
+        replied.await.unwrap_or_else(|_| Err(crashed()))
+    }
+
+    pub fn open(&mut self, position: Position, unfinished: Vec<Span>, cuts: Cuts) {
+        let (answers, queue) = mpsc::unbounded_channel();
+        self.answers = queue;
+        self.send(Command::Open { position, unfinished, cuts, answers });
+    }
+
+    /// Drops what was read ahead, and reads no more until the next opening.
+    pub fn discard(&mut self) {
+        self.answers = mpsc::unbounded_channel().1;
+    }
+
+    /// The next answer. `None` after a halt, or if the thread has crashed.
+    pub async fn next(&mut self) -> Option<Answer> {
+        self.answers.recv().await
+    }
+
+    pub fn release(&self, change: PositionChange) {
+        self.send(Command::Release(change));
+    }
+
+    /// Ends the answers after those that are already read.
+    pub fn halt(&self) {
+        self.send(Command::Halt);
+    }
+
+    /// Lets the source hear of the last commit, and waits for the thread to end.
+    pub async fn close(self) {
+        drop((self.commands, self.answers));
+        let _ = self.ended.await;
+    }
+
+    fn send(&self, command: Command) {
+        // If the thread has crashed, the next answer that is awaited says so.
+        let _ = self.commands.send(command);
+    }
+}
+
+pub fn crashed() -> Error {
+    Error::failed("the thread that reads the source has crashed")
+        .hint("this is a bug in semel; please report it")
+}
+
+/// One opening of the source.
+struct Stream {
+    answers: mpsc::UnboundedSender<Answer>,
+    cuts: Cuts,
+    place: u64,
+    /// Read, and waiting for room.
+    held: Result<Read>,
+}
+
+struct Worker {
+    source: Box<dyn Source>,
+    room: Arc<Semaphore>,
+    monitor: Monitor,
+    clock: Clock,
+    extent_at: Duration,
+}
+
+impl Worker {
+    fn new(source: Box<dyn Source>, monitor: Monitor) -> Self {
+        let room = Arc::new(Semaphore::new(AHEAD_BYTES_MAX));
+        Self { source, room, monitor, clock: Clock::start(), extent_at: Duration::ZERO }
+    }
+
+    async fn serve(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
+        let mut stream: Option<Stream> = None;
+        loop {
+            let cost = stream.as_ref().map_or(0, |stream| cost(&stream.held));
+            stream = tokio::select! {
+                biased;
+                command = inbox.recv() => match command {
+                    Some(command) => self.obey(command, stream).await,
+                    None => return,
+                },
+                room = self.room.clone().acquire_many_owned(cost), if stream.is_some() => match stream {
+                    Some(stream) => self.advance(stream, room.ok()).await,
+                    None => None,
+                },
+            };
+        }
+    }
+
+    async fn obey(&mut self, command: Command, stream: Option<Stream>) -> Option<Stream> {
+        match command {
+            Command::Inspect(reply) => {
+                let _ = reply.send(self.source.explain().await.map(drop));
+                None
+            }
+            Command::Open { position, unfinished, cuts, answers } => {
+                drop(stream);
+                let mut place = cuts.start;
+                let held = match self.source.open(&position, &unfinished).await {
+                    Ok(()) => self.read(&cuts, &mut place).await,
+                    Err(error) => Err(error),
+                };
+                Some(Stream { answers, cuts, place, held })
+            }
+            Command::Release(change) => {
+                if let Err(error) = self.source.release(&change).await {
+                    tracing::warn!("the source was not told of a commit, which loses nothing: {error}");
+                }
+                stream
+            }
+            Command::Halt => {
+                let Stream { answers, held, .. } = stream?;
+                let _ = answers.send(Answer { read: held, room: None });
+                None
+            }
+        }
+    }
+
+    /// Hands over what is held, and reads on unless that was the last answer.
+    async fn advance(&mut self, stream: Stream, room: Option<OwnedSemaphorePermit>) -> Option<Stream> {
+        let Stream { answers, cuts, mut place, held } = stream;
+        let goes_on = matches!(held, Ok(Read::Chunk(_) | Read::Idle));
+        if answers.send(Answer { read: held, room }).is_err() || !goes_on {
+            return None;
+        }
+        let held = self.read(&cuts, &mut place).await;
+        Some(Stream { answers, cuts, place, held })
+    }
+
+    async fn read(&mut self, cuts: &Cuts, place: &mut u64) -> Result<Read> {
+        let records_max = usize::try_from(cuts.after(*place) - *place).unwrap_or(usize::MAX);
+        let read = self.source.read(records_max).await?;
+        if let Read::Chunk(chunk) = &read {
+            assert!(chunk.records.len() <= records_max, "the source returned more than it was asked for");
+            *place += chunk.records.len() as u64;
+        }
+        if self.clock.now() >= self.extent_at {
+            self.extent_at = self.clock.now() + EXTENT_INTERVAL;
+            self.monitor.set_extent(self.source.extent());
+        }
+        Ok(read)
+    }
+}
+
+fn cost(read: &Result<Read>) -> u32 {
+    let bytes = match read {
+        Ok(Read::Chunk(chunk)) => chunk.records.size(),
+        Ok(Read::Bad(bad)) => bad.bytes.len(),
+        Ok(Read::Idle | Read::End) | Err(_) => 0,
+    };
+    bytes.clamp(ANSWER_BYTES_MIN, AHEAD_BYTES_MAX) as u32
+}

@@ -1,0 +1,113 @@
+//! What a destination knows of its pipelines.
+
+use std::fmt;
+
+use semel_core::{
+    Destination, LaneId, LaneStatus, PipelineName, Recipe, Result, Source, SplitStatus, Token, Totals,
+};
+use serde::Serialize;
+
+/// The most splits of one pipeline that the text shows.
+const SPLITS_SHOWN_MAX: usize = 20;
+
+/// The answer to `status`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    /// The destination's address.
+    pub destination: String,
+    /// One entry for each lane.
+    pub pipelines: Vec<PipelineStatus>,
+}
+
+/// One lane of a pipeline.
+#[derive(Clone, Debug, Serialize)]
+pub struct PipelineStatus {
+    /// The pipeline's name.
+    pub name: PipelineName,
+    /// The table or file.
+    pub target: String,
+    /// Which of its lanes this is.
+    pub lane: LaneId,
+    /// The token of the latest claim.
+    pub token: Token,
+    /// The address that the latest run read from.
+    pub source: String,
+    /// What it does to records.
+    pub recipe: Recipe,
+    /// When it last claimed or committed.
+    pub updated: String,
+    /// Everything that it has committed.
+    #[serde(flatten)]
+    pub totals: Totals,
+    /// The lag of all splits, if that can be told from here.
+    pub lag: Option<u64>,
+    /// The position, split by split.
+    pub splits: Vec<SplitStatus>,
+}
+
+/// `open` gives the source at a stored address. One that can't be reached from here leaves its lag unknown.
+pub async fn status(
+    destination: &dyn Destination,
+    open: impl Fn(&str) -> Result<Box<dyn Source>>,
+) -> Result<Status> {
+    let mut pipelines = Vec::new();
+    for LaneStatus { target, pipeline: name, lane, stored, position, updated } in destination.status().await?
+    {
+        let splits = async { open(&stored.source)?.status(&position).await }.await;
+        let splits = splits
+            .inspect_err(|error| tracing::warn!("the position of pipeline {name} can't be shown: {error}"))
+            .ok();
+        let lag = splits.as_ref().and_then(|splits| splits.iter().map(|split| split.lag).sum());
+        let (token, totals, splits) = (stored.owner.token, stored.totals, splits.unwrap_or_default());
+        pipelines.push(PipelineStatus {
+            name,
+            target,
+            lane,
+            token,
+            source: stored.source,
+            recipe: stored.recipe,
+            updated,
+            totals,
+            lag,
+            splits,
+        });
+    }
+    pipelines.sort_by(|one, other| {
+        (&one.target, &one.name, one.lane).cmp(&(&other.target, &other.name, other.lane))
+    });
+    Ok(Status { destination: destination.address(), pipelines })
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.pipelines.is_empty() {
+            return writeln!(formatter, "No pipeline has run on {}.", self.destination);
+        }
+        formatter.write_str(&self.pipelines.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl fmt::Display for PipelineStatus {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Totals { read, written, dead_letters, commits } = self.totals;
+        let unit = self.splits.first().map_or("", |split| split.unit);
+        let amount = |lag: Option<u64>| lag.map_or("unknown".to_owned(), |lag| format!("{lag} {unit}"));
+        writeln!(formatter, "Pipeline {} on {}", self.name, self.target)?;
+        writeln!(formatter, "  source        {}\n  settings      {}", self.source, self.recipe.0)?;
+        writeln!(formatter, "  token         {}\n  updated       {}", self.token, self.updated)?;
+        writeln!(
+            formatter,
+            "  read          {read}\n  written       {written}\n  dead letters  {dead_letters}"
+        )?;
+        writeln!(formatter, "  commits       {commits}\n  lag           {}", amount(self.lag))?;
+        let mut splits: Vec<&SplitStatus> = self.splits.iter().collect();
+        splits.sort_by_key(|split| split.lag == Some(0));
+        for SplitStatus { label, offset, records, lag, .. } in splits.iter().take(SPLITS_SHOWN_MAX) {
+            writeln!(formatter, "  - {label}: {records} records, offset {offset}, lag {}", amount(*lag))?;
+        }
+        match splits.len().saturating_sub(SPLITS_SHOWN_MAX) {
+            0 => Ok(()),
+            more => writeln!(formatter, "  - and {more} more, which --json lists"),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The commands, and their help.
+
+use clap::{Parser, Subcommand};
+
+use super::options::Options;
+
+const ADDRESSES: &str = "\
+Sources:
+  orders.csv, 'logs/*.jsonl.gz', a folder   CSV, TSV, JSON Lines, JSON or plain lines; gzip and zstd
+  -                                         standard input
+
+Destinations:
+  sqlite:shop.db?table=orders
+  postgres://user@host:5432/db?table=schema.orders
+  orders.jsonl, orders.csv
+  -                                         standard output, as a view that stores nothing
+
+Examples:
+  semel copy orders.csv 'sqlite:shop.db?table=orders'
+  semel copy flights.csv.gz 'postgres://localhost/air?table=flights' --null NA
+  semel copy 'logs/*.jsonl' 'postgres://localhost/ops?table=events' --follow
+  semel copy orders.csv - | head";
+
+const OVERVIEW: &str = "\
+Examples:
+  semel copy orders.csv 'sqlite:shop.db?table=orders'      run it again, and nothing doubles
+  semel explain orders.csv 'sqlite:shop.db?table=orders'
+  semel status sqlite:shop.db
+  semel run orders.toml
+
+Exit status:
+  0  done, or stopped by a signal while following
+  1  failed; safe to run again
+  2  wrong usage or settings
+  3  fenced: a newer run took over
+  4  an end changed, or lost records
+  5  a bad record";
+
+const PIPELINE_FILE: &str = "\
+Options on the command line override those in the file. Paths in the file start from its folder.
+
+Example:
+  source = \"inbox/*.csv\"
+  destination = \"postgres://shop:${DB_PASSWORD}@db/shop?table=orders\"
+  follow = true
+  null = [\"NA\"]";
+
+/// Moves records exactly once: none lost, none doubled.
+#[derive(Debug, Parser)]
+#[command(name = "semel", version, after_help = OVERVIEW, args_override_self = true, max_term_width = 110)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Move what is in a source to a destination. Run it again, and nothing doubles
+    #[command(after_help = ADDRESSES)]
+    Copy {
+        /// A file, a glob in quotes, a folder, or - for standard input
+        source: String,
+        /// A database, a file, or - for standard output
+        destination: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// The same, with the addresses and options in a file
+    #[command(after_help = PIPELINE_FILE)]
+    Run {
+        /// The pipeline file
+        #[arg(value_name = "PIPELINE.toml")]
+        pipeline: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Check both ends, and say what is guaranteed, how, and what a run needs
+    #[command(
+        after_help = "Examples:\n  semel explain orders.csv 'sqlite:shop.db?table=orders'\n  semel explain orders.toml"
+    )]
+    Explain {
+        /// The source, or a pipeline file
+        source: String,
+        /// The destination
+        destination: Option<String>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show a destination's pipelines, with their tokens, positions and lag
+    #[command(after_help = "Examples:\n  semel status sqlite:shop.db\n  semel status orders.toml --json")]
+    Status {
+        /// The destination, or a pipeline file
+        destination: String,
+        #[command(flatten)]
+        options: super::options::Looking,
+    },
+    /// Print a script that completes semel's arguments in a shell
+    #[command(
+        after_help = "Example:\n  semel completions bash > ~/.local/share/bash-completion/completions/semel"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}

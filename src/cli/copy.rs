@@ -1,0 +1,106 @@
+//! `copy` and `run`: the engine, with signals, progress and a summary around it.
+
+use std::time::{Duration, Instant};
+
+use indicatif::HumanCount;
+use semel::{
+    Atomicity, Error, Nonce, Result, Totals,
+    engine::{Ending, Monitor, Report, Run, Stop},
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{console, job::Job, metrics, progress};
+
+pub async fn copy(job: Job) -> Result<()> {
+    let (began, source, destination) = (Instant::now(), job.source()?, job.destination()?);
+    let (monitor, stop) = (Monitor::default(), Stop::default());
+    let nonce = Nonce(
+        getrandom::u64().map_err(|cause| Error::failed(format!("no random numbers: {cause}")))?.cast_signed(),
+    );
+    let run = Run {
+        pipeline: job.pipeline(&source.info())?,
+        settings: job.settings(),
+        nonce,
+        monitor: monitor.clone(),
+        stop: stop.clone(),
+    };
+    stop_on_signal(stop)?;
+    if let Some(address) = &job.options.metrics {
+        metrics::serve(address, monitor.clone()).await?;
+    }
+    let is_view = destination.atomicity() == Atomicity::Stateless;
+    let bar = (!is_view).then(|| tokio::spawn(progress::show(monitor)));
+    let report = run.copy(source, &*destination).await;
+    if let Some(bar) = bar {
+        bar.abort();
+        let _ = bar.await;
+    }
+    if job.options.looking.json {
+        console::print(&(serde_json::to_string(&report.run).map_err(Error::failed)? + "\n"))?;
+    }
+    let error = match report.ending.clone() {
+        Ending::Failed(error) => error,
+        Ending::Stopped if !job.options.follow => {
+            Error::failed("stopped by a signal before the end").hint("run the same command again to go on")
+        }
+        Ending::Stopped | Ending::Finished if is_view => return Ok(()),
+        Ending::Stopped | Ending::Finished => {
+            console::say(&summary(&report, began.elapsed()));
+            return Ok(());
+        }
+    };
+    Err(if is_view { error } else { with_what_is_stored(error, &report) })
+}
+
+/// The first signal commits what has been read. The second ends the process, which is just as safe.
+fn stop_on_signal(stop: Stop) -> Result<()> {
+    let listen =
+        |kind| signal(kind).map_err(|cause| Error::failed(format!("can't listen for signals: {cause}")));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut next = async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+    tokio::spawn(async move {
+        next().await;
+        stop.request();
+        next().await;
+        std::process::exit(1);
+    });
+    Ok(())
+}
+
+fn count(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+fn summary(report: &Report, elapsed: Duration) -> String {
+    let (Totals { read, written, commits, .. }, stored) = (report.run, report.stored.unwrap_or_default());
+    if read == 0 {
+        return format!("nothing new: the pipeline has already written {}", count(stored.written, "record"));
+    }
+    format!(
+        "read {} and wrote {}, in {} and {:.1} s",
+        count(read, "record"),
+        HumanCount(written),
+        count(commits, "commit"),
+        elapsed.as_secs_f64()
+    )
+}
+
+fn with_what_is_stored(error: Error, report: &Report) -> Error {
+    let stored = match report.stored {
+        None => "nothing by this run".to_owned(),
+        Some(stored) => format!(
+            "{} by this run, and {} by the pipeline in all",
+            count(report.run.written, "record"),
+            HumanCount(stored.written)
+        ),
+    };
+    let doubt = if report.in_doubt {
+        "; one more commit may have landed, which the next run will find out"
+    } else {
+        ""
+    };
+    let hint = error.hint.unwrap_or_else(|| {
+        "once that is put right, run the same command again; nothing will double".to_owned()
+    });
+    Error::new(error.kind, format!("{}\n  safely stored: {stored}{doubt}", error.message)).hint(hint)
+}

@@ -1,0 +1,114 @@
+//! The options of a pipeline. A pipeline file has the same ones, under the same names.
+
+use std::{num::NonZeroU64, path::PathBuf, time::Duration};
+
+use clap::Args;
+use semel::{
+    ColumnType,
+    connectors::{Copies, IfChanged},
+    formats::read::{DateOrder, DecimalMark, Delimiter, Encoding, Format},
+};
+
+const FILES: &str = "Files";
+const TEXT: &str = "Text, where detection isn't enough";
+const COMMITS: &str = "Commits";
+
+#[derive(Debug, Default, Args)]
+pub struct Options {
+    /// The pipeline's name in its table or file [default: files, or stdin]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Keep going as the source grows
+    #[arg(long)]
+    pub follow: bool,
+    /// Go on although the table was dropped, emptied or replaced, or the stored settings differ
+    #[arg(long)]
+    pub accept_change: bool,
+    /// Accept at least once where the two ends can do no better
+    #[arg(long)]
+    pub allow_duplicates: bool,
+    /// Serve Prometheus metrics at /metrics and health at /healthz, as in 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<String>,
+    #[command(flatten)]
+    pub looking: Looking,
+
+    /// Leave a file alone until it has been unchanged this long, as in 10s
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = FILES)]
+    pub settle: Option<Duration>,
+    /// For a file whose bytes already read have changed: stop, skip or restart [default: stop]
+    #[arg(long, value_name = "WHAT", help_heading = FILES)]
+    pub if_changed: Option<IfChanged>,
+    /// For a copy of a file already loaded: skip or load [default: skip]
+    #[arg(long, value_name = "WHAT", help_heading = FILES)]
+    pub copies: Option<Copies>,
+
+    /// csv, tsv, jsonl, json or lines
+    #[arg(long, help_heading = TEXT)]
+    pub format: Option<Format>,
+    /// A cell that means null, beside the empty one; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = TEXT)]
+    pub null: Vec<String>,
+    /// What separates cells: one character, or tab
+    #[arg(long, value_name = "CHAR", help_heading = TEXT)]
+    pub delimiter: Option<Delimiter>,
+    /// The decimal mark: . or ,
+    #[arg(long, value_name = "CHAR", help_heading = TEXT)]
+    pub decimal: Option<DecimalMark>,
+    /// The order in a date such as 01/02/03: dmy, mdy or ymd
+    #[arg(long, value_name = "ORDER", help_heading = TEXT)]
+    pub dates: Option<DateOrder>,
+    /// The line that names the columns, or 0 if none does
+    #[arg(long, value_name = "N", help_heading = TEXT)]
+    pub header_line: Option<u64>,
+    /// The encoding, as in utf-8, utf-16, windows-1252 or shift_jis
+    #[arg(long, value_name = "NAME", help_heading = TEXT)]
+    pub encoding: Option<Encoding>,
+    /// Types of columns: boolean, integer, decimal, date, timestamp, timestamptz, text or json; may be repeated
+    #[arg(long, value_name = "COLUMN=TYPE", value_parser = types, help_heading = TEXT)]
+    pub types: Vec<Types>,
+
+    /// The most source records in a commit [default: adapts]
+    #[arg(long, value_name = "N", help_heading = COMMITS)]
+    pub batch: Option<NonZeroU64>,
+    /// The longest that a commit gathers records, as in 200ms [default: adapts]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = COMMITS)]
+    pub commit_interval: Option<Duration>,
+    /// How long to retry in an outage [default: 10m, and for ever with --follow]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = COMMITS)]
+    pub retry_for: Option<Duration>,
+}
+
+/// The options of a command that only needs the destination.
+#[derive(Debug, Default, Args)]
+pub struct Looking {
+    /// A setting of the destination, under its own name; may be repeated
+    #[arg(long, value_name = "K=V")]
+    pub dest_option: Vec<String>,
+    /// A file of such settings, one to a line
+    #[arg(long, value_name = "FILE", value_parser = |path: &str| std::path::absolute(path))]
+    pub dest_config: Option<PathBuf>,
+    /// Print the result as one JSON object on standard output
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Types(pub Vec<(String, ColumnType)>);
+
+/// `a=integer,b=text`. A name may hold a comma, since a type doesn't.
+fn types(mut text: &str) -> Result<Types, String> {
+    let mut types = Vec::new();
+    while !text.is_empty() {
+        let (name, rest) = text.split_once('=').ok_or("write COLUMN=TYPE")?;
+        let (declared, rest) = rest.split_once(',').unwrap_or((rest, ""));
+        types.push((name.trim().to_owned(), declared.trim().parse()?));
+        text = rest;
+    }
+    Ok(Types(types))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| "write a time with its unit, as in 500ms, 10s or 5m".to_owned())
+}
