@@ -2,7 +2,9 @@
 
 pub mod data;
 pub mod kill_loop;
+pub mod postgres;
 pub mod process;
+pub mod proxy;
 pub mod sink_suite;
 pub mod source_suite;
 pub mod writer;

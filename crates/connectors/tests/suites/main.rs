@@ -1,0 +1,21 @@
+//! Each connector against the suite that all sources or all sinks pass.
+
+mod files;
+mod local;
+mod postgres;
+mod sqlite;
+
+use std::path::Path;
+
+fn destination(address: &str) -> Box<dyn semel_core::Destination> {
+    semel_connectors::destination(address, &Default::default()).unwrap()
+}
+
+fn names_in(folder: &Path) -> Vec<String> {
+    let mut names: Vec<String> = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
+    names.sort();
+    names
+}
