@@ -234,6 +234,11 @@ impl Database<'_> {
         self.server.psql(&self.name, sql)
     }
 
+    /// `psql`, set up to run this.
+    pub fn psql(&self, sql: &str) -> Command {
+        self.server.psql_command(&self.name, sql)
+    }
+
     /// A count, or 0 if the query fails because its table is not there yet.
     pub fn count(&self, sql: &str) -> u64 {
         let output = self.server.psql_command(&self.name, sql).output().unwrap();

@@ -4,7 +4,7 @@ use semel_core::{Error, Result};
 use tokio_postgres::types::Type;
 
 use super::{connection::Connection, kinds::Kind, place::Place};
-use crate::sql::state::Sighting;
+use crate::sql::{schema::Column, state::Sighting};
 
 /// What a column holds when a record has no field for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,14 +68,13 @@ const ATTRIBUTES: &str = r"
     LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
     ORDER BY number, depth DESC";
 
-pub async fn attributes(connection: &Connection, place: &Place) -> Result<Vec<(String, Attribute)>> {
+pub async fn attributes(connection: &Connection, place: &Place) -> Result<Vec<(Column, Attribute)>> {
     let rows = connection.rows(ATTRIBUTES, &[(&place.quoted(), Type::TEXT)]).await?;
     let attributes = rows.iter().map(|row| {
         let (is_array, is_enum, is_generated, is_computed): (bool, bool, bool, bool) =
             (row.get(4), row.get(5), row.get(6), row.get(8));
         let kind =
             match if is_enum { Kind::Text { letters_max: None } } else { Kind::of(row.get(2), row.get(3)) } {
-                _ if is_generated => Kind::Generated,
                 element if is_array => Kind::Array(Box::new(element)),
                 kind => kind,
             };
@@ -84,7 +83,10 @@ pub async fn attributes(connection: &Connection, place: &Place) -> Result<Vec<(S
         } else {
             row.get::<_, Option<String>>(7).map_or(Absent::Null, Absent::Stable)
         };
-        (row.get(0), Attribute { sql_type: row.get(1), kind, absent })
+        (
+            Column { name: row.get(0), inferred: None, is_generated },
+            Attribute { sql_type: row.get(1), kind, absent },
+        )
     });
     Ok(attributes.collect())
 }

@@ -39,9 +39,7 @@ const ROUNDED: &str = "it would be rounded";
 impl Kind {
     #[inline]
     pub fn convert<'a>(&self, value: Value<'a>) -> Converted<'a> {
-        let Some(text) = value.text().filter(|_| *self != Self::Generated) else {
-            return if *self == Self::Generated { Err("it is a generated column") } else { Ok(Datum::Null) };
-        };
+        let Some(text) = value.text() else { return Ok(Datum::Null) };
         match *self {
             Self::Integer { bytes } => {
                 let value = plain_integer(text)
@@ -102,7 +100,7 @@ impl Kind {
                 json(value, *parses_cells).map(if *is_jsonb { Datum::Jsonb } else { Datum::Text })
             }
             Self::Array(element) => array(value, trimmed, element),
-            Self::Integer { .. } | Self::Text { .. } | Self::Other | Self::Generated => self.convert(value),
+            Self::Integer { .. } | Self::Text { .. } | Self::Other => self.convert(value),
         }
     }
 }

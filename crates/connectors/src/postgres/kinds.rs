@@ -35,7 +35,6 @@ pub enum Kind {
     Array(Box<Kind>),
     /// The server parses the text.
     Other,
-    Generated,
 }
 
 /// What the modifier of a type with a length counts beside that length.

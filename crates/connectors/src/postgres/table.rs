@@ -43,14 +43,14 @@ impl Table {
         let mut schema =
             schema::Table { name: place.to_string(), columns: Vec::new(), adds_columns: is_ours };
         let mut attributes = Vec::new();
-        for (name, mut found) in catalog::attributes(connection, place).await? {
+        for (column, mut found) in catalog::attributes(connection, place).await? {
             let inferred = notes
                 .columns
-                .get(&name)
+                .get(&column.name)
                 .copied()
                 .filter(|ours| is_ours && Kind::ours(*ours).0 == found.sql_type);
             found.kind = inferred.map_or(found.kind, |ours| Kind::ours(ours).1);
-            schema.columns.push(Column { name, inferred });
+            schema.columns.push(Column { inferred, ..column });
             attributes.push(found);
         }
         Ok(Self { schema, attributes, sighting, quoted: place.quoted() })

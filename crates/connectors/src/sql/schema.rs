@@ -20,6 +20,7 @@ pub struct Column {
     pub name: String,
     /// The type that we gave it, and may widen. `None` for a column that is the user's.
     pub inferred: Option<ColumnType>,
+    pub is_generated: bool,
 }
 
 /// A table's columns, in order.
@@ -94,6 +95,14 @@ impl Table {
         if found.contains(&None) {
             self.match_loosely(shape, &mut found);
         }
+        if let Some(column) =
+            found.iter().flatten().map(|index| &self.columns[*index]).find(|column| column.is_generated)
+        {
+            return Err(Error::bad_record(format!(
+                "column {:?} is generated, and takes no value",
+                column.name
+            )));
+        }
         let columns_before = self.columns.len();
         let placed: Result<Vec<usize>> = (shape.iter().zip(found))
             .map(|(field, found)| found.map_or_else(|| self.add(&field.name, dialect), Ok))
@@ -142,7 +151,11 @@ impl Table {
                 twin.name
             )));
         }
-        self.columns.push(Column { name: name.to_owned(), inferred: Some(ColumnType::Undecided) });
+        self.columns.push(Column {
+            name: name.to_owned(),
+            inferred: Some(ColumnType::Undecided),
+            is_generated: false,
+        });
         Ok(self.columns.len() - 1)
     }
 }
@@ -194,7 +207,7 @@ mod tests {
 
     #[test]
     fn the_users_table_never_changes() {
-        let columns = vec![Column { name: "order_id".into(), inferred: None }];
+        let columns = vec![Column { name: "order_id".into(), inferred: None, is_generated: false }];
         let mut table = Table { name: "t".into(), columns, adds_columns: false };
         let fit = table.fit(&record(&[("Order ID", "x")]), DIALECT);
         assert_eq!((fit.columns, fit.changes), (vec![Ok(vec![0])], vec![]));

@@ -27,7 +27,6 @@ pub enum Storage {
     Json,
     /// No conversion.
     Any,
-    Generated,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,9 +79,7 @@ impl Storage {
     /// The error says why the value doesn't fit.
     #[inline]
     pub fn store(self, value: Value<'_>) -> Result<Stored<'_>, &'static str> {
-        let Some(text) = value.text().filter(|_| self != Self::Generated) else {
-            return if self == Self::Generated { Err("it is a generated column") } else { Ok(Stored::Null) };
-        };
+        let Some(text) = value.text() else { return Ok(Stored::Null) };
         match self {
             Self::Text => Ok(Stored::Text(text.into())),
             Self::Integer if let Some(integer) = plain_integer(text) => Ok(Stored::Integer(integer)),

@@ -79,13 +79,9 @@ impl Table {
                 .get(&name)
                 .copied()
                 .filter(|ours| table.schema.adds_columns && sql_type(*ours) == found);
-            let storage = if hidden > 1 {
-                Storage::Generated
-            } else {
-                inferred.map_or_else(|| Storage::of(&found), Storage::ours)
-            };
+            let storage = inferred.map_or_else(|| Storage::of(&found), Storage::ours);
             table.declared.push(Declared { sql_type: found, storage });
-            table.schema.columns.push(Column { name, inferred });
+            table.schema.columns.push(Column { name, inferred, is_generated: hidden > 1 });
         }
         let is_empty = format!("SELECT NOT EXISTS (SELECT 1 FROM {})", quote(name));
         let is_empty = database.check(database.connection.query_row(&is_empty, [], |row| row.get(0)))?;

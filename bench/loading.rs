@@ -1,0 +1,65 @@
+//! A large file into a typed table. Both contenders get the same empty table, and the same durability.
+
+use semel_testkit::postgres::Server;
+
+use crate::{
+    input::Input,
+    measure::{medians, output, peak_mebibytes, print_race, seconds},
+};
+
+pub fn postgres(input: &Input) {
+    let database = Server::shared().database();
+    output(&mut input.copy("tenth.csv", &database.address("model.t")));
+    let copy =
+        format!("\\copy t FROM '{}' (FORMAT csv, HEADER, NULL 'NA')", input.path("full.csv").display());
+    // Both use the server's socket.
+    let address = format!("{}&host={}", database.address("t"), database.server.socket_folder().display());
+    let times = medians(|contender| {
+        database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE t (LIKE model.t) WITH (autovacuum_enabled = off)");
+        database.sql("CHECKPOINT");
+        let seconds = seconds(&mut if contender == 0 {
+            database.psql(&copy)
+        } else {
+            input.copy("full.csv", &address)
+        });
+        assert_eq!(database.count("SELECT count(*) FROM t"), input.rows as u64);
+        seconds
+    });
+    print_race("psql \\copy", times);
+}
+
+pub fn sqlite(input: &Input) {
+    let sqlite3 = |commands: &[&str]| input.command("sqlite3", &[&["b.db"], commands].concat());
+    input.remove_database();
+    output(&mut input.copy("tenth.csv", "sqlite:b.db?table=t"));
+    let columns = output(&mut sqlite3(&[
+        "SELECT group_concat(format('\"%w\" %s', name, type)) FROM pragma_table_info('t')",
+    ]));
+    for journal in ["DELETE", "WAL"] {
+        let times = medians(|contender| {
+            input.remove_database();
+            output(&mut sqlite3(&[&format!("PRAGMA journal_mode = {journal}; CREATE TABLE t ({columns})")]));
+            let import = sqlite3(&["PRAGMA synchronous = FULL", ".import --csv --skip 1 full.csv t"]);
+            let seconds = seconds(&mut if contender == 0 {
+                import
+            } else {
+                input.copy("full.csv", "sqlite:b.db?table=t")
+            });
+            assert_eq!(output(&mut sqlite3(&["SELECT count(*) FROM t"])), input.rows.to_string());
+            seconds
+        });
+        print_race(&format!("sqlite3 .import, journal mode {journal}"), times);
+    }
+}
+
+pub fn memory(input: &Input) {
+    let database = Server::shared().database();
+    for (name, address) in [("SQLite", "sqlite:b.db?table=t"), ("PostgreSQL", &database.address("t"))] {
+        let [full, tenth] = medians(|size| {
+            input.remove_database();
+            database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+            peak_mebibytes(&mut input.copy(["full.csv", "tenth.csv"][size], address))
+        });
+        println!("  into {name}: {full:.1} MiB at the peak, and {tenth:.1} MiB for a tenth of the rows");
+    }
+}

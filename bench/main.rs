@@ -1,0 +1,45 @@
+//! Runs Semel beside its peers: `cargo bench --bench peers -- [CASE...] [FILE.csv[.gz]]`.
+//!
+//! A file is repeated to about 3.4 million rows. Without one, flights are generated.
+
+mod input;
+mod latency;
+mod loading;
+mod measure;
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use self::input::Input;
+
+type Case = fn(&Input);
+
+const CASES: [(&str, Case); 5] = [
+    ("postgres", loading::postgres),
+    ("sqlite", loading::sqlite),
+    ("memory", loading::memory),
+    ("files", latency::many_files),
+    ("latency", latency::takeover_and_lone_record),
+];
+
+fn main() {
+    let (mut cases, mut file) = (Vec::new(), None);
+    for argument in std::env::args().skip(1).filter(|argument| argument != "--bench") {
+        match CASES.iter().find(|(name, _)| *name == argument) {
+            Some(case) => cases.push(*case),
+            None => file = Some(PathBuf::from(argument)),
+        }
+    }
+    let input = Input::prepare(TempDir::new().unwrap(), file);
+    println!(
+        "{} rows, {} MB. Each figure is the median of {} runs.",
+        input.rows,
+        input.bytes / 1_000_000,
+        measure::RUNS
+    );
+    for (name, case) in if cases.is_empty() { CASES.to_vec() } else { cases } {
+        println!("\n{name}");
+        case(&input);
+    }
+}
