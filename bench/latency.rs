@@ -24,7 +24,7 @@ const COMMITS: u64 = 1_000;
 pub fn many_files(input: &Input) {
     let database = Server::shared().database();
     for (name, address) in [("SQLite", "sqlite:files.db?table="), ("PostgreSQL", &database.address(""))] {
-        let folder = |contender: usize| format!("{name}_{contender}");
+        let folder = |contender: usize| format!("into_{name}_{contender}");
         let copy =
             |contender: usize| input.copy(&folder(contender), &format!("{address}{}", folder(contender)));
         for (contender, files) in [(0, 1), (1, FILES)] {

@@ -96,7 +96,7 @@ impl Workspace {
             Err(error) if error.to_string().contains("no such table") => return Vec::new(),
             select => select.unwrap(),
         };
-        let names: Vec<String> = select.column_names().into_iter().map(str::to_owned).collect();
+        let names: Vec<String> = select.column_names().map(str::to_owned).collect();
         let text = |value: ValueRef<'_>| match value {
             ValueRef::Null => None,
             ValueRef::Integer(integer) => Some(integer.to_string()),

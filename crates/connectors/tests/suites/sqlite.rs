@@ -33,7 +33,7 @@ impl SinkFixture for Fixture {
             return Vec::new();
         };
         let mut select = connection.prepare("SELECT * FROM orders").unwrap();
-        let names: Vec<String> = select.column_names().into_iter().map(str::to_owned).collect();
+        let names: Vec<String> = select.column_names().map(str::to_owned).collect();
         let rows = select.query_map([], |row| {
             let cells =
                 names.iter().enumerate().filter_map(|(index, name)| match row.get_ref_unwrap(index) {
