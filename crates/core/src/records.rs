@@ -64,6 +64,8 @@ enum Kind {
     Number,
     Text,
     Untyped,
+    /// An untyped cell that is known to spell this integer.
+    Integer(i32),
     Json,
 }
 
@@ -90,6 +92,8 @@ pub struct Records {
     split: SplitId,
     label: Arc<str>,
     text: String,
+    /// How much of `text` belongs to records that have been ended.
+    text_ended: usize,
     cells: Vec<Cell>,
     rows: Vec<Row>,
     shapes: Vec<Shape>,
@@ -98,7 +102,15 @@ pub struct Records {
 impl Records {
     /// No records yet. `label` is what messages call the split.
     pub fn new(split: SplitId, label: Arc<str>) -> Self {
-        Self { split, label, text: String::new(), cells: Vec::new(), rows: Vec::new(), shapes: Vec::new() }
+        Self {
+            split,
+            label,
+            text: String::new(),
+            text_ended: 0,
+            cells: Vec::new(),
+            rows: Vec::new(),
+            shapes: Vec::new(),
+        }
     }
 
     /// Registers a shape, and returns the index by which records name it.
@@ -124,17 +136,32 @@ impl Records {
         self.cells.push(Cell { kind, start, end: self.text.len() as u32 });
     }
 
+    /// Adds text that several cells are parts of, and returns where it starts. This saves copying each.
+    #[inline]
+    pub fn push_text(&mut self, text: &str) -> usize {
+        self.text.push_str(text);
+        self.text.len() - text.len()
+    }
+
+    /// Adds a part of such text as a [`Value::Untyped`], with the integer that it spells, if that is known.
+    #[inline]
+    pub fn push_part(&mut self, part: Range<usize>, integer: Option<i32>) {
+        let kind = integer.map_or(Kind::Untyped, Kind::Integer);
+        self.cells.push(Cell { kind, start: part.start as u32, end: part.end as u32 });
+    }
+
     /// Ends the record being built, which must have one value for each field of the shape.
     pub fn end_record(&mut self, shape: usize, place: Place, envelope: Option<Envelope>) {
         let cells = self.cells_ended()..self.cells.len() as u32;
         assert_eq!(cells.len(), self.shapes[shape].len(), "a record needs one value for each field");
         self.rows.push(Row { place, shape: shape as u32, cells, envelope: envelope.map(Box::new) });
+        self.text_ended = self.text.len();
     }
 
     /// Drops the values of the record being built.
     pub fn discard_record(&mut self) {
         self.cells.truncate(self.cells_ended() as usize);
-        self.text.truncate(self.cells.last().map_or(0, |cell| cell.end as usize));
+        self.text.truncate(self.text_ended);
     }
 
     fn cells_ended(&self) -> u32 {
@@ -186,7 +213,7 @@ impl Records {
             Kind::True => Value::Bool(true),
             Kind::Number => Value::Number(text),
             Kind::Text => Value::Text(text),
-            Kind::Untyped => Value::Untyped(text),
+            Kind::Untyped | Kind::Integer(_) => Value::Untyped(text),
             Kind::Json => Value::Json(text),
         }
     }
@@ -222,6 +249,12 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn value(self, index: usize) -> Value<'a> {
         self.records.value(self.cells()[index])
+    }
+
+    /// That value as an integer, if the source has read it as one already. `None` says nothing.
+    #[inline]
+    pub fn known_integer(self, index: usize) -> Option<i32> {
+        if let Kind::Integer(integer) = self.cells()[index].kind { Some(integer) } else { None }
     }
 
     /// The message that it was decoded from, if it came from a broker.

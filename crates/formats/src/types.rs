@@ -37,9 +37,12 @@ pub fn types_needed(records: &Records) -> Vec<Vec<ColumnType>> {
     let mut types: Vec<Vec<ColumnType>> =
         records.shapes().iter().map(|shape| vec![ColumnType::Undecided; shape.len()]).collect();
     for record in records.iter() {
-        let fields = record.shape().iter().zip(record.values());
-        for (so_far, (field, value)) in types[record.shape_index()].iter_mut().zip(fields) {
-            *so_far = so_far.widen(type_needed(field, value));
+        for (index, (so_far, field)) in
+            types[record.shape_index()].iter_mut().zip(record.shape().iter()).enumerate()
+        {
+            if *so_far != ColumnType::Integer || record.known_integer(index).is_none() {
+                *so_far = so_far.widen(type_needed(field, record.value(index)));
+            }
         }
     }
     types

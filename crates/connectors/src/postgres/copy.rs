@@ -10,7 +10,13 @@ use futures_util::SinkExt;
 use semel_core::{Care, ErrorKind, Record, Records, Refusal, Result, Value};
 use tokio_postgres::CopyInSink;
 
-use super::{catalog::Absent, connection::Connection, table::Table, wire::Format};
+use super::{
+    catalog::Absent,
+    connection::Connection,
+    kinds::Kind,
+    table::Table,
+    wire::{self, Format},
+};
 use crate::sql::{misfit, quote};
 
 /// The columns of a `COPY`, and its format.
@@ -59,6 +65,13 @@ impl Layout {
         self.format.start_row(self.columns.len(), out);
         for (place, (column, source)) in self.columns.iter().zip(sources).enumerate() {
             let attribute = &table.attributes[*column];
+            // The commonest case of all, spelled out so that it compiles to a few instructions.
+            if let (Format::Binary, Kind::Integer { bytes: bytes @ 4.. }) = (self.format, &attribute.kind)
+                && let Some(integer) = source.and_then(|field| record.known_integer(field))
+            {
+                wire::push_integer(integer, *bytes, out);
+                continue;
+            }
             let value = match (source, &attribute.absent) {
                 (Some(field), _) => record.value(*field),
                 (None, Absent::Constant(Some(default))) => Value::Untyped(default),

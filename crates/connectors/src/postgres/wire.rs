@@ -65,6 +65,16 @@ fn sized(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// An `integer` or a `bigint`, in binary.
+#[inline]
+pub fn push_integer(integer: i32, bytes: u8, out: &mut Vec<u8>) {
+    if bytes == 4 {
+        sized(&integer.to_be_bytes(), out)
+    } else {
+        sized(&i64::from(integer).to_be_bytes(), out)
+    }
+}
+
 impl Datum<'_> {
     #[inline]
     fn push_binary(&self, out: &mut Vec<u8>) {

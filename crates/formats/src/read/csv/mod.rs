@@ -5,7 +5,7 @@ mod header;
 mod spelling;
 mod split;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use semel_core::{
     Error, Field, Records, Result, Shape, Value,
@@ -24,6 +24,7 @@ use super::{
     declared,
     frame::{self, Context, Ending, Frame, Line, excerpt},
 };
+use crate::number::plain_integer;
 
 /// A table's layout.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -224,14 +225,30 @@ impl Table {
         context: &mut Context<'_>,
         out: &mut Records,
     ) -> Result<Result<()>> {
-        let nulls = &context.options.nulls;
+        let (nulls, start) = (&context.options.nulls, out.push_text(row));
+        let has_numeric_null = nulls.iter().any(|null| plain_integer(null).is_some());
         for (index, (cell, field)) in cells.iter().zip(shape.iter()).enumerate() {
+            let part = cell.plain().filter(|_| field.declared.is_none());
+            let shifted = |part: Range<usize>| start + part.start..start + part.end;
+            if let Some(part) = part.clone().filter(|_| !has_numeric_null)
+                && matches!(self.columns[index].habit, Habit::Integers | Habit::Numbers(_))
+                && let Some(integer) = plain_integer(&row[part.clone()])
+            {
+                out.push_part(shifted(part), integer.try_into().ok());
+                continue;
+            }
             let cell = cell.text(row);
             if cell.is_empty() || nulls.iter().any(|null| *null == cell) {
                 out.push_value(Value::Null);
                 continue;
             }
             let standard = match self.columns[index].habit.respell(&cell) {
+                Some(Cow::Borrowed(same))
+                    if let Some(part) = part.filter(|part| part.len() == same.len()) =>
+                {
+                    out.push_part(shifted(part), None);
+                    continue;
+                }
                 Some(Cow::Borrowed(same)) => Some(Cow::Borrowed(same)),
                 _ => self.unusual(index, &cell, shape, charset, context)?,
             };

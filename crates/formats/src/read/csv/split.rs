@@ -31,6 +31,12 @@ impl Cell {
         if self.has_doubled_quotes { text.replace("\"\"", "\"").into() } else { text.into() }
     }
 
+    /// Its place in the row, if its text is there as it is.
+    #[inline]
+    pub fn plain(&self) -> Option<Range<usize>> {
+        (!self.has_doubled_quotes).then(|| self.range.clone())
+    }
+
     pub fn is_blank(&self, row: &[u8]) -> bool {
         matches!(row[self.range.clone()].trim_ascii(), b"" | b"\x1a")
     }
@@ -48,6 +54,9 @@ impl Dialect {
     /// Splits the first row of `bytes`. At most one cell more than the limit is kept.
     pub fn split(self, bytes: &[u8], ending: Ending, cells: &mut Vec<Cell>) -> Split {
         cells.clear();
+        if let Some(line) = self.split_simple(bytes, cells) {
+            return Split::Row(line);
+        }
         let (bytes, ending) = match bytes.get(..RECORD_BYTES_MAX + 2) {
             Some(reach) => (reach, Ending::More),
             None => (bytes, ending),
@@ -89,6 +98,32 @@ impl Dialect {
             };
             return Split::Row(Line { content: end, total, line_ends: line_ends + 1 });
         }
+    }
+
+    /// Most rows are short and have no quotes. Their delimiters are found without a branch that depends on data.
+    #[inline]
+    fn split_simple(self, bytes: &[u8], cells: &mut Vec<Cell>) -> Option<Line> {
+        let content = memchr::memchr3(b'\n', b'\r', b'"', &bytes[..bytes.len().min(FIELDS_MAX)])
+            .filter(|_| !self.padded)?;
+        let total = match bytes[content..] {
+            [b'\n', ..] => content + 1,
+            [b'\r', b'\n', ..] => content + 2,
+            _ => return None,
+        };
+        let (mut places, mut start) = ([0_u8; 256], 0);
+        for (number, block) in bytes[..content].chunks(255).enumerate() {
+            let mut count = 0_u8;
+            for (place, byte) in block.iter().enumerate() {
+                places[usize::from(count)] = place as u8;
+                count += u8::from(*byte == self.delimiter);
+            }
+            cells.extend(places[..count.into()].iter().map(|place| {
+                let end = number * 255 + usize::from(*place);
+                Cell { range: std::mem::replace(&mut start, end + 1)..end, has_doubled_quotes: false }
+            }));
+        }
+        cells.push(Cell { range: start..content, has_doubled_quotes: false });
+        Some(Line { content, total, line_ends: 1 })
     }
 
     #[inline]
