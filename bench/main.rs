@@ -6,6 +6,7 @@ mod input;
 mod latency;
 mod loading;
 mod measure;
+mod shaping;
 
 use std::path::PathBuf;
 
@@ -15,9 +16,11 @@ use self::input::Input;
 
 type Case = fn(&Input);
 
-const CASES: [(&str, Case); 5] = [
+const CASES: [(&str, Case); 7] = [
     ("postgres", loading::postgres),
     ("sqlite", loading::sqlite),
+    ("jq", shaping::jq),
+    ("upsert", shaping::upsert),
     ("memory", loading::memory),
     ("files", latency::many_files),
     ("latency", latency::takeover_and_lone_record),

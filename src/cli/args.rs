@@ -1,6 +1,7 @@
 //! The commands, and their help.
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
+use semel::Whereto;
 
 use super::options::Options;
 
@@ -19,6 +20,8 @@ Examples:
   semel copy orders.csv 'sqlite:shop.db?table=orders'
   semel copy flights.csv.gz 'postgres://localhost/air?table=flights' --null NA
   semel copy 'logs/*.jsonl' 'postgres://localhost/ops?table=events' --follow
+  semel copy flights.csv sqlite:air.db --mode sum --key carrier --sum distance
+  semel copy orders.jsonl sqlite:shop.db --jq 'select(.qty > 1)' --on-error dead-letter
   semel copy orders.csv - | head";
 
 const OVERVIEW: &str = "\
@@ -44,6 +47,17 @@ Example:
   destination = \"postgres://shop:${DB_PASSWORD}@db/shop?table=orders\"
   follow = true
   null = [\"NA\"]";
+
+const DEAD_LETTERS: &str = "\
+Examples:
+  semel dead-letters list 'sqlite:shop.db?table=orders'
+  semel dead-letters replay orders.toml --dry-run
+  semel dead-letters discard sqlite:shop.db --id 3,4";
+
+const REWIND: &str = "\
+Examples:
+  semel rewind 'sqlite:shop.db?table=orders' --to past-record     skip the bad record that stopped the run
+  semel rewind orders.toml --to earliest --split inbox/march.csv --dry-run";
 
 /// Moves records exactly once: none lost, none doubled.
 #[derive(Debug, Parser)]
@@ -94,6 +108,24 @@ pub enum Command {
         #[command(flatten)]
         options: super::options::Looking,
     },
+    /// List, replay or discard the records that were set aside as bad
+    #[command(subcommand, after_help = DEAD_LETTERS)]
+    DeadLetters(LetterCommand),
+    /// Move a pipeline's position. It fences whoever is running, and says what will double
+    #[command(after_help = REWIND)]
+    Rewind {
+        #[command(flatten)]
+        subject: Subject,
+        /// earliest, latest, past-record, past-gap, an offset, or a time
+        #[arg(long, value_name = "WHERE")]
+        to: Whereto,
+        /// Move only this file
+        #[arg(long, value_name = "FILE")]
+        split: Option<String>,
+        /// Say what would happen, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Print a script that completes semel's arguments in a shell
     #[command(
         after_help = "Example:\n  semel completions bash > ~/.local/share/bash-completion/completions/semel"
@@ -102,4 +134,48 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum LetterCommand {
+    /// Show the letters that are pending
+    List {
+        #[command(flatten)]
+        letters: Letters,
+        /// Also those that have been replayed or discarded
+        #[arg(long)]
+        all: bool,
+    },
+    /// Write their records, and resolve them in the same commit
+    Replay(Resolving),
+    /// Give them up. They stay on record
+    Discard(Resolving),
+}
+
+/// A pipeline that has run.
+#[derive(Debug, Args)]
+pub struct Subject {
+    /// The destination, a source and the destination, or a pipeline file
+    #[arg(required = true, num_args = 1..=2, value_name = "DESTINATION")]
+    pub addresses: Vec<String>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Debug, Args)]
+pub struct Letters {
+    #[command(flatten)]
+    pub subject: Subject,
+    /// Only these letters [default: all]
+    #[arg(long, value_name = "N,N", value_delimiter = ',')]
+    pub id: Vec<u64>,
+}
+
+#[derive(Debug, Args)]
+pub struct Resolving {
+    #[command(flatten)]
+    pub letters: Letters,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }

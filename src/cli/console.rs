@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use indicatif::MultiProgress;
+use indicatif::{HumanCount, MultiProgress};
 use semel::{Error, OUTPUT_CLOSED, Result};
 use serde::Serialize;
 use tracing::{
@@ -46,6 +46,10 @@ impl<S: Subscriber> Layer<S> for Messages {
 pub fn say(message: &str) {
     let line = printable(&redact(message)) + "\n";
     let _ = BARS.suspend(|| io::stderr().write_all(line.as_bytes()));
+}
+
+pub fn count(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 pub fn report(error: &Error) {

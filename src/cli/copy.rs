@@ -4,19 +4,21 @@ use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
 use semel::{
-    Atomicity, Error, Nonce, Result, Totals,
+    Atomicity, Error, Result, Totals,
     engine::{Ending, Monitor, Report, Run, Stop},
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{console, job::Job, metrics, progress};
+use super::{
+    console::{self, count},
+    job::Job,
+    metrics, progress,
+};
 
 pub async fn copy(job: Job) -> Result<()> {
     let (began, source, destination) = (Instant::now(), job.source()?, job.destination()?);
     let (monitor, stop) = (Monitor::default(), Stop::default());
-    let nonce = Nonce(
-        getrandom::u64().map_err(|cause| Error::failed(format!("no random numbers: {cause}")))?.cast_signed(),
-    );
+    let nonce = super::nonce()?;
     let run = Run {
         pipeline: job.pipeline(&source.info())?,
         settings: job.settings(),
@@ -67,20 +69,19 @@ fn stop_on_signal(stop: Stop) -> Result<()> {
     Ok(())
 }
 
-fn count(count: u64, thing: &str) -> String {
-    format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
 fn summary(report: &Report, elapsed: Duration) -> String {
-    let (Totals { read, written, commits, .. }, stored) = (report.run, report.stored.unwrap_or_default());
+    let (Totals { read, written, dead_letters, commits }, stored) =
+        (report.run, report.stored.unwrap_or_default());
     if read == 0 {
         return format!("nothing new: the pipeline has already written {}", count(stored.written, "record"));
     }
+    let aside =
+        format!("; set aside {}, which `semel dead-letters list` shows", count(dead_letters, "dead letter"));
+    let (read, commits, aside) =
+        (count(read, "record"), count(commits, "commit"), if dead_letters > 0 { &*aside } else { "" });
     format!(
-        "read {} and wrote {}, in {} and {:.1} s",
-        count(read, "record"),
+        "read {read} and wrote {}, in {commits} and {:.1} s{aside}",
         HumanCount(written),
-        count(commits, "commit"),
         elapsed.as_secs_f64()
     )
 }

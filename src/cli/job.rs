@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::Parser;
 use semel::{
-    Destination, Error, Pipeline, Result, Source, SourceInfo,
+    Destination, Error, Pipeline, PipelineName, Recipe, Result, Source, SourceInfo,
     connectors::{self, DestinationOptions, SourceOptions},
     engine::Settings,
     formats::read::ReadOptions,
@@ -12,7 +12,7 @@ use semel::{
 
 use super::{
     args::{Arguments, Command},
-    options::{Looking, Options},
+    options::{Looking, OnError, Options},
     pipeline_file::{self, PipelineFile},
 };
 
@@ -20,7 +20,7 @@ const NAME_BYTES_MAX: usize = 200;
 
 pub struct Job {
     /// `None` for a command that was given only a destination.
-    source: Option<String>,
+    pub source: Option<String>,
     destination: String,
     pub options: Options,
 }
@@ -35,6 +35,14 @@ impl Job {
         let PipelineFile { source, destination, arguments } = PipelineFile::read(path)?;
         let typed = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
         let given = pipeline_file::options_among(typed);
+        // These two are lists, which would otherwise be added to.
+        let is_replaced = |argument: &String| {
+            ["--key=", "--sum="]
+                .iter()
+                .any(|list| argument.starts_with(list) && given.iter().any(|given| given.starts_with(list)))
+        };
+        let arguments: Vec<String> =
+            arguments.into_iter().filter(|argument| !is_replaced(argument)).collect();
         let all = ["semel", "run", "-"].map(str::to_owned).into_iter().chain(arguments).chain(given);
         let Command::Run { options, .. } = Arguments::try_parse_from(all).map_err(Error::usage)?.command
         else {
@@ -47,11 +55,16 @@ impl Job {
         Ok(Self::new(source, destination, options))
     }
 
-    pub fn on_destination(destination: String, looking: Looking) -> Result<Self> {
-        if destination.to_ascii_lowercase().ends_with(".toml") {
-            return Self::from_file(&destination);
+    /// The job of a command that takes a destination, perhaps after a source, or a pipeline file.
+    pub fn about(mut addresses: Vec<String>, options: Options) -> Result<Self> {
+        match (addresses.pop().unwrap_or_default(), addresses.pop()) {
+            (file, None) if file.to_ascii_lowercase().ends_with(".toml") => Self::from_file(&file),
+            (destination, source) => Ok(Self { source, destination, options }),
         }
-        Ok(Self { source: None, destination, options: Options { looking, ..Options::default() } })
+    }
+
+    fn sets_aside(&self) -> bool {
+        self.options.on_error == Some(OnError::DeadLetter)
     }
 
     pub fn source_options(&self) -> SourceOptions {
@@ -77,7 +90,18 @@ impl Job {
             settle,
             if_changed: if_changed.unwrap_or_default(),
             copies: copies.unwrap_or_default(),
-            read: ReadOptions { format, nulls, delimiter, decimal, dates, header_line, encoding, types },
+            read: ReadOptions {
+                quotes: self.options.quotes,
+                format,
+                nulls,
+                delimiter,
+                decimal,
+                dates,
+                header_line,
+                encoding,
+                types,
+                keeps_originals: self.sets_aside(),
+            },
             exclude: Some(self.destination.clone()).filter(|destination| destination != "-"),
         }
     }
@@ -88,11 +112,15 @@ impl Job {
     }
 
     pub fn destination(&self) -> Result<Box<dyn Destination>> {
+        self.destination_at(None)
+    }
+
+    pub fn destination_at(&self, target: Option<String>) -> Result<Box<dyn Destination>> {
         let source_name =
             self.source.as_ref().map(|_| self.source()).transpose()?.map(|source| source.info().name);
         connectors::destination(
             &self.destination,
-            &DestinationOptions { source_name, settings: self.destination_settings()? },
+            &DestinationOptions { source_name, target, settings: self.destination_settings()? },
         )
     }
 
@@ -110,14 +138,54 @@ impl Job {
         settings.collect()
     }
 
+    /// The pipeline's name, if the options or the source say it.
+    pub fn name(&self) -> Result<Option<PipelineName>> {
+        let usual =
+            self.source.as_ref().map(|_| self.source()).transpose()?.map(|source| source.info().pipeline);
+        Ok(self.options.name.clone().map(PipelineName).or(usual))
+    }
+
+    /// A recipe, with each part that the options give replaced.
+    pub fn recipe_over(&self, base: Recipe) -> Recipe {
+        let Options { jq, mode, key, sum, .. } = &self.options;
+        let names = |given: &[String], base| {
+            if given.is_empty() { base } else { given.iter().map(|name| name.trim().to_owned()).collect() }
+        };
+        Recipe {
+            mode: mode.unwrap_or(base.mode),
+            key: names(key, base.key),
+            sum: names(sum, base.sum),
+            jq: jq.clone().or(base.jq),
+        }
+    }
+
     pub fn pipeline(&self, source: &SourceInfo) -> Result<Pipeline> {
+        if self.options.max_dead_letters.is_some() && !self.sets_aside() {
+            return Err(Error::usage("--max-dead-letters goes with --on-error dead-letter"));
+        }
+        let dead_letters_max = self.sets_aside().then(|| self.options.max_dead_letters.unwrap_or(u64::MAX));
+        Ok(Pipeline {
+            recipe: self.recipe_over(Recipe::default()),
+            dead_letters_max,
+            ..self.plain_pipeline(source)?
+        })
+    }
+
+    /// Without a recipe and dead letters.
+    pub fn plain_pipeline(&self, source: &SourceInfo) -> Result<Pipeline> {
         let name = self.options.name.as_ref().unwrap_or(&source.pipeline.0);
         if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
             return Err(Error::usage(format!(
                 "a pipeline's name has 1 to {NAME_BYTES_MAX} bytes, and no control characters"
             )));
         }
-        Ok(Pipeline { accept_change: self.options.accept_change, ..Pipeline::new(name, &source.address) })
+        let Options { accept_change, new_columns, no_create, .. } = self.options;
+        Ok(Pipeline {
+            accept_change,
+            new_columns,
+            creates: !no_create,
+            ..Pipeline::new(name, &source.address)
+        })
     }
 
     pub fn settings(&self) -> Settings {

@@ -8,13 +8,15 @@ mod metrics;
 mod options;
 mod pipeline_file;
 mod progress;
+mod repair;
 
 use clap::{CommandFactory, Parser};
-use semel::{Error, ErrorKind, OUTPUT_CLOSED, Result, connectors, ops};
+use semel::{Error, ErrorKind, LetterId, Nonce, OUTPUT_CLOSED, Result, connectors, ops};
 
 use self::{
-    args::{Arguments, Command},
+    args::{Arguments, Command, LetterCommand, Letters, Resolving},
     job::Job,
+    options::Options,
 };
 
 pub fn main() -> u8 {
@@ -51,12 +53,20 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Explain { source: pipeline, .. } => explain(Job::from_file(&pipeline)?).await,
         Command::Status { destination, options } => {
-            let job = Job::on_destination(destination, options)?;
+            let job = Job::about(vec![destination], Options { looking: options, ..Options::default() })?;
             let source_options = job.source_options();
             let status =
                 ops::status(&*job.destination()?, |address| connectors::source(address, &source_options))
                     .await?;
             console::answer(&status, job.options.looking.json)
+        }
+        Command::DeadLetters(command) => dead_letters(command).await,
+        Command::Rewind { subject, to, split, dry_run } => {
+            // A pipeline file moves us to its folder.
+            let split = split.map(|split| {
+                std::path::absolute(&split).map_or(split, |path| path.to_string_lossy().into_owned())
+            });
+            repair::rewind(Job::about(subject.addresses, subject.options)?, to, split, dry_run).await
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -72,4 +82,30 @@ async fn explain(job: Job) -> Result<()> {
     let explained = ops::explain(&mut *source, &*job.destination()?, &pipeline).await?;
     job.settings().admit(explained.guarantee)?;
     console::answer(&explained, job.options.looking.json)
+}
+
+async fn dead_letters(command: LetterCommand) -> Result<()> {
+    let open = |Letters { subject, id }| {
+        Job::about(subject.addresses, subject.options)
+            .map(|job| (job, id.into_iter().map(LetterId).collect()))
+    };
+    let replays = matches!(command, LetterCommand::Replay(_));
+    match command {
+        LetterCommand::List { letters, all } => {
+            let (job, ids) = open(letters)?;
+            repair::list(job, ids, all).await
+        }
+        LetterCommand::Replay(Resolving { letters, dry_run })
+        | LetterCommand::Discard(Resolving { letters, dry_run }) => {
+            let (job, ids) = open(letters)?;
+            repair::resolve(job, ids, replays, dry_run).await
+        }
+    }
+}
+
+/// What makes this process a new start.
+fn nonce() -> Result<Nonce> {
+    Ok(Nonce(
+        getrandom::u64().map_err(|cause| Error::failed(format!("no random numbers: {cause}")))?.cast_signed(),
+    ))
 }

@@ -2,15 +2,16 @@
 
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use semel::{
-    ColumnType,
+    ColumnType, Mode, NewColumns,
     connectors::{Copies, IfChanged},
     formats::read::{DateOrder, DecimalMark, Delimiter, Encoding, Format},
 };
 
 const FILES: &str = "Files";
 const TEXT: &str = "Text, where detection isn't enough";
+const RECORDS: &str = "Records";
 const COMMITS: &str = "Commits";
 
 #[derive(Debug, Default, Args)]
@@ -33,6 +34,31 @@ pub struct Options {
     #[command(flatten)]
     pub looking: Looking,
 
+    /// Filter, reshape or fan out each record, as in 'select(.qty > 1) | {id, total: (.qty * .price)}'
+    #[arg(long, value_name = "PROGRAM", allow_hyphen_values = true, help_heading = RECORDS)]
+    pub jq: Option<String>,
+    /// append; ignore: a key's first record wins; upsert: its last wins; sum: add to its row [default: append]
+    #[arg(long, help_heading = RECORDS)]
+    pub mode: Option<Mode>,
+    /// The fields that identify a row
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = RECORDS)]
+    pub key: Vec<String>,
+    /// The fields that --mode sum adds up
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = RECORDS)]
+    pub sum: Vec<String>,
+    /// For a field with no column: stop, add or ignore [default: add in tables that semel created, else stop]
+    #[arg(long, value_name = "WHAT", help_heading = RECORDS)]
+    pub new_columns: Option<NewColumns>,
+    /// Create no table and no file
+    #[arg(long, help_heading = RECORDS)]
+    pub no_create: bool,
+    /// For a bad record [default: stop]
+    #[arg(long, value_name = "WHAT", help_heading = RECORDS)]
+    pub on_error: Option<OnError>,
+    /// Stop at a bad record once this many dead letters are unresolved
+    #[arg(long, value_name = "N", help_heading = RECORDS)]
+    pub max_dead_letters: Option<u64>,
+
     /// Leave a file alone until it has been unchanged this long, as in 10s
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = FILES)]
     pub settle: Option<Duration>,
@@ -52,6 +78,9 @@ pub struct Options {
     /// What separates cells: one character, or tab
     #[arg(long, value_name = "CHAR", help_heading = TEXT)]
     pub delimiter: Option<Delimiter>,
+    /// Whether a cell may be in quotes: true or false
+    #[arg(long, value_name = "BOOL", help_heading = TEXT)]
+    pub quotes: Option<bool>,
     /// The decimal mark: . or ,
     #[arg(long, value_name = "CHAR", help_heading = TEXT)]
     pub decimal: Option<DecimalMark>,
@@ -91,6 +120,12 @@ pub struct Looking {
     /// Print the result as one JSON object on standard output
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum OnError {
+    Stop,
+    DeadLetter,
 }
 
 #[derive(Clone, Debug)]

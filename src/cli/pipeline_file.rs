@@ -110,6 +110,8 @@ fn to_arguments(key: &str, value: &DeValue<'_>, file: &Path) -> Result<Vec<Strin
         _ if name == "dest-config" => {
             vec![file.with_file_name("").join(scalar(value)?).to_string_lossy().into_owned()]
         }
+        // jq has its own use for `$`.
+        DeValue::String(program) if name == "jq" => vec![program.to_string()],
         _ => vec![scalar(value)?],
     };
     if values.len() > 1 && !matches!(option.get_action(), clap::ArgAction::Append) {

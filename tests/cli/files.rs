@@ -47,6 +47,9 @@ fn a_changed_file_can_be_skipped_or_read_again() {
         here.copy("in", &["--if-changed", "restart"]).assert_exit(0);
         here.assert_orders(0..12);
     }
+    here.write("backup.csv", csv(0..5));
+    here.copy("backup.csv", &[]).assert_exit(0);
+    here.assert_orders(0..12);
 }
 
 #[test]

@@ -201,3 +201,35 @@ fn a_follower_waits_for_files_and_never_takes_a_growing_copy_for_a_new_one() {
     stop(follower).assert_says("in/b.jsonl: skipped: it is a copy");
     here.assert_orders(0..41);
 }
+
+#[test]
+fn a_log_that_always_opens_with_the_same_line_is_told_from_its_rotation() {
+    let here = Workspace::with("app.log", "banner\n");
+    here.copy("app.log", &[]).assert_exit(0);
+    here.append("app.log", "old\n");
+    rotate(&here);
+    here.append("app.log", "banner\nnew\n");
+    here.copy("app.log", &[]).assert_exit(0);
+    assert_eq!(here.sql("SELECT line FROM orders"), "banner\nold\nbanner\nnew");
+
+    let here = Workspace::with("app.log", "banner\n");
+    here.copy("app.log", &[]).assert_exit(0);
+    here.append("app.log.1", "banner\nold\n");
+    here.write("app.log", "banner\nnew\n");
+    here.copy("app.log", &[]).assert_exit(4).assert_says("go on differently");
+}
+
+#[test]
+fn a_file_that_rotates_before_its_first_record_was_read_is_not_lost() {
+    for (source, first) in [("app.log", "app.log"), ("*.log", "other.log")] {
+        let here = Workspace::with(first, "");
+        here.write("app.log.1", jsonl(100..101));
+        here.copy(source, &[]).assert_exit(0).assert_says("app.log.1: skipped");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        here.append("app.log", jsonl(0..3));
+        rotate(&here);
+        here.append("app.log", jsonl(3..5));
+        here.copy(source, &[]).assert_exit(0);
+        assert_in_order(&here, 5);
+    }
+}

@@ -1,13 +1,17 @@
 //! The `semel` command as its users run it.
 
 mod commands;
+mod dead_letters;
+mod either;
 mod files;
 mod flights;
 mod following;
 mod kills;
+mod modes;
 mod postgres_connecting;
 mod postgres_faults;
 mod postgres_tables;
+mod rewinding;
 mod sqlite;
 mod standard_input;
 mod workspace;

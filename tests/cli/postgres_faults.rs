@@ -1,13 +1,13 @@
 //! Frozen copiers, cut connections and restarts.
 
 use semel_testkit::{
-    data::{assert_once, count, csv, csv_rows},
+    data::{assert_once, count, csv},
     postgres::{Database, Pooler, Server},
     process::{Program, wait_until},
     proxy::{Fault, Proxy},
 };
 
-use crate::workspace::{Workspace, freeze_when, stop};
+use crate::workspace::{Workspace, freeze_when};
 
 const KEYED: &str = "CREATE TABLE orders (id bigint PRIMARY KEY, amount numeric, zip text, note text)";
 
@@ -230,26 +230,4 @@ fn restarts_of_the_server_lose_and_double_nothing() {
     }
     assert_eq!(running.wait().assert_exit(0).json()["written"], total);
     assert_once(&database.rows("orders"), 0..total);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_read_only_database_is_an_outage_and_no_bad_record() {
-    let (here, database) = (Workspace::with("o.csv", csv(0..5)), Server::shared().database());
-    let follower = here.semel(&["copy", "o.csv", &database.address("orders"), "--follow"]).spawn();
-    wait_until("the first rows are there", || database.count("SELECT count(*) FROM orders") == 5);
-    let set_read_only = |is_on| {
-        database.sql(&format!(
-            "BEGIN READ WRITE; ALTER DATABASE {} SET default_transaction_read_only = {is_on}; COMMIT",
-            database.name
-        ))
-    };
-    set_read_only(true);
-    database.sql("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'semel%'");
-    here.append("o.csv", csv_rows(5..105));
-    wait_until("it has been refused", || follower.stderr().contains("read-only"));
-    set_read_only(false);
-    wait_until("the rest is there", || database.count("SELECT count(*) FROM orders") >= 105);
-    stop(follower);
-    assert_once(&database.rows("orders"), 0..105);
 }

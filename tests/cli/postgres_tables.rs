@@ -213,3 +213,59 @@ fn a_replaced_table_stops_the_run_and_a_restored_dump_does_not() {
     copy.run().assert_exit(0);
     assert_eq!(database.sql("TABLE t"), "1\n2.5");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_renamed_table_is_not_loaded_again() {
+    let (here, database) = (Workspace::with("o.csv", "a\n1\n"), Server::shared().database());
+    database.sql("CREATE TABLE t (a int)");
+    here.semel(&["copy", "o.csv", &database.address("t")]).run().assert_exit(0);
+    database.sql("ALTER TABLE t RENAME TO u");
+    here.semel(&["copy", "o.csv", &database.address("u")])
+        .run()
+        .assert_exit(4)
+        .assert_says("when that was named t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_view_and_a_table_with_row_level_security_are_written_without_copy() {
+    let (here, database) = (Workspace::with("o.csv", "a\n1\n-2\n"), Server::shared().database());
+    here.semel(&["copy", "o.csv", &database.address("t")]).run().assert_exit(0);
+    database.sql("CREATE VIEW v AS TABLE t; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (a > 0);
+                  CREATE ROLE tenant LOGIN; GRANT pg_read_all_data, pg_write_all_data TO tenant");
+    here.semel(&["copy", "o.csv", &database.address("v")]).run().assert_exit(0);
+    here.append("o.csv", "30\n");
+    here.semel(&["copy", "o.csv", &(database.address("t") + "&user=tenant")]).run().assert_exit(0);
+    assert_eq!(database.sql("SELECT sum(a) FROM t"), "28");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_broken_trigger_is_no_outage_and_a_json_default_stays_json() {
+    let (here, database) = (Workspace::with("o.jsonl", "{\"m\":[1]}\n"), Server::shared().database());
+    let copy = here.semel(&["copy", "o.jsonl", &database.address("t")]);
+    copy.run().assert_exit(0);
+    here.append("o.jsonl", "{}\n{\"m\":[2]}\n");
+    database.sql(
+        "ALTER TABLE t ALTER m SET DEFAULT '{}';
+         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO missing VALUES (1); END $$;
+         CREATE TRIGGER f BEFORE INSERT ON t EXECUTE FUNCTION f()",
+    );
+    copy.run().assert_exit(1).assert_says("\"missing\" does not exist");
+    database.sql("DROP TRIGGER f ON t");
+    copy.run().assert_exit(0);
+    assert_eq!(database.sql("SELECT m FROM t ORDER BY m::text"), "[1]\n[2]\n{}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_the_server_would_cut_from_a_time_or_a_name_is_refused() {
+    let database = Server::shared().database();
+    database.sql("CREATE TABLE t (a time, b name, c varchar(3)[], d numeric)");
+    for (column, cell) in [("a", "10:00:00+05:30"), ("b", &"é".repeat(40)), ("c", "\"{\"\"abc  \"\"}\"")] {
+        load(&database, "t", "o.csv", &format!("{column}\n{cell}\n"), &[]).assert_exit(5);
+    }
+    load(&database, "t", "o.csv", "a,d\n10:00 pm,NaN\n", &[]).assert_exit(0);
+    assert_eq!(database.sql("SELECT a, d FROM t"), "22:00:00|NaN");
+}

@@ -45,6 +45,7 @@ fn the_users_table_keeps_its_defaults_and_refuses_what_it_would_change() {
         (r#"{"price":0.12345678901234567890123}"#, "\"price\""),
         (r#"{"total":"much"}"#, "\"total\""),
         (r#"{"code":"007"}"#, "\"code\""),
+        (r#"{"code":"1.10"}"#, "\"code\""),
         (r#"{"twice":4}"#, "\"twice\""),
         (r#"{"other":4}"#, "\"other\""),
         (r#"{"id":1}"#, "orders.id"),

@@ -79,6 +79,8 @@ impl FromStr for Copies {
 pub struct DestinationOptions {
     /// The table or topic to use if the address names none. `status` has no source, and so no such name.
     pub source_name: Option<String>,
+    /// The table or topic as `status` names it, which then replaces the one in the address.
+    pub target: Option<String>,
     /// Settings of the outside system, under its own names. They override those in the address.
     pub settings: Vec<(String, String)>,
 }

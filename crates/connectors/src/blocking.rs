@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use async_trait::async_trait;
 use semel_core::{
-    Care, Claim, Claimant, Error, Fence, Outcome, Owner, Progress, Records, Refusal, Result, Sink,
+    Care, Claim, Claimant, Error, Fence, Outcome, Owner, Progress, Records, Refusal, Remark, Result, Sink,
 };
 use tokio::sync::oneshot;
 
@@ -13,6 +13,7 @@ pub trait BlockingSink: Send + 'static {
     fn claim(&mut self, claimant: &mut Claimant) -> Result<Claim>;
     fn begin(&mut self, care: Care) -> Result<()>;
     fn write(&mut self, records: &Records) -> Result<Vec<Refusal>>;
+    fn remark(&mut self, remark: Remark) -> Result<()>;
     fn commit(&mut self, owner: Owner, progress: &Progress) -> Outcome;
     fn abort(&mut self);
     fn check(&mut self, owner: Owner) -> Result<()>;
@@ -60,6 +61,10 @@ impl Sink for Threaded {
 
     async fn write(&mut self, records: Arc<Records>) -> Result<Vec<Refusal>> {
         self.call(move |sink| sink.write(&records)).await?
+    }
+
+    async fn remark(&mut self, remark: Remark) -> Result<()> {
+        self.call(move |sink| sink.remark(remark)).await?
     }
 
     async fn commit(&mut self, fence: &Fence, progress: &Progress) -> Outcome {

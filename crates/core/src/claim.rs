@@ -105,6 +105,8 @@ pub struct Claim {
     pub position: Position,
     /// The plan that an earlier run stored and did not finish. Sinks with an atomic step leave it empty.
     pub unfinished: Vec<Span>,
+    /// How many of the pipeline's dead letters are unresolved. The sink fills it in.
+    pub pending_letters: u64,
 }
 
 /// One process's memory of its claims on one lane. It lives as long as the process.
@@ -156,7 +158,13 @@ impl Claimant {
             splits: found.position.len() as u64,
             written_off,
         };
-        Ok(Claim { fence: Fence(owner), lane, position: found.position, unfinished: Vec::new() })
+        Ok(Claim {
+            fence: Fence(owner),
+            lane,
+            position: found.position,
+            unfinished: Vec::new(),
+            pending_letters: 0,
+        })
     }
 
     /// The owner that a claim would store, or [`Fenced`](crate::ErrorKind::Fenced). A sink that may have to wait
@@ -191,7 +199,7 @@ impl Found<'_> {
         if lane.recipe != pipeline.recipe && lane.totals.read > 0 && !accept_change {
             return Err(Error::usage(format!(
                 "pipeline {} has run with `{}`, and this run has `{}`",
-                pipeline.name, lane.recipe.0, pipeline.recipe.0
+                pipeline.name, lane.recipe, pipeline.recipe
             ))
             .hint("use the stored settings, or pass --accept-change to go on with the new ones"));
         }
@@ -290,7 +298,10 @@ mod tests {
 
     #[test]
     fn another_recipe_or_a_newer_format_is_refused() {
-        let other = StoredLane { recipe: Recipe("--mode sum".into()), ..lane_with_records() };
+        let other = StoredLane {
+            recipe: Recipe { jq: Some(".a".into()), ..Recipe::default() },
+            ..lane_with_records()
+        };
         assert_eq!(claim(&mut Claimant::new(Nonce(2)), Some(&other)).unwrap_err().kind, ErrorKind::Usage);
         let newer = StoredLane { version: STATE_VERSION + 1, ..lane_with_records() };
         let error = claim(&mut Claimant::new(Nonce(2)), Some(&newer)).unwrap_err();

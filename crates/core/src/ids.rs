@@ -47,6 +47,12 @@ id! {
     Nonce(i64)
 }
 
+id! {
+    /// The number of a dead letter in its destination, from 1.
+    #[derive(Copy, Default)]
+    LetterId(u64)
+}
+
 impl Token {
     /// The token of the claim after this one.
     #[must_use]

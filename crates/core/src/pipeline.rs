@@ -1,6 +1,6 @@
 //! What a destination is told about the pipeline that writes to it.
 
-use crate::{LaneId, PipelineName};
+use crate::{LaneId, PipelineName, Recipe};
 
 /// One lane of a pipeline.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +15,12 @@ pub struct Pipeline {
     pub recipe: Recipe,
     /// Go on from the stored position although the recipe or the destination has changed.
     pub accept_change: bool,
+    /// With `Some`, a bad record becomes a dead letter, until this many are unresolved.
+    pub dead_letters_max: Option<u64>,
+    /// By default a table that we created gains columns, and another doesn't.
+    pub new_columns: Option<NewColumns>,
+    /// Whether a missing table, topic or file is created.
+    pub creates: bool,
 }
 
 impl Pipeline {
@@ -26,18 +32,33 @@ impl Pipeline {
             source: source.into(),
             recipe: Recipe::default(),
             accept_change: false,
+            dead_letters_max: None,
+            new_columns: None,
+            creates: true,
         }
     }
 }
 
-/// The settings that decide what a record becomes, spelled as options. A position is stored with its
-/// recipe, because going on with another one would mix two meanings in one table.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[serde(transparent)]
-pub struct Recipe(pub String);
+/// What to do with a field that has no column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NewColumns {
+    /// Its record is bad.
+    Stop,
+    /// It gets one.
+    Add,
+    /// It is left out.
+    Ignore,
+}
 
-impl Default for Recipe {
-    fn default() -> Self {
-        Self("--mode append".to_owned())
+impl std::str::FromStr for NewColumns {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "stop" => Ok(Self::Stop),
+            "add" => Ok(Self::Add),
+            "ignore" => Ok(Self::Ignore),
+            _ => Err(format!("`{text}` is not one of stop, add and ignore")),
+        }
     }
 }

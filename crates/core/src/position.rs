@@ -39,6 +39,13 @@ impl PositionChange {
         self.0.extend(later.0);
     }
 
+    /// The change that turns one position into another.
+    pub fn between(old: &Position, new: &Position) -> Self {
+        let removed = old.keys().filter(|split| !new.contains_key(split)).map(|split| (split.clone(), None));
+        let set = new.iter().filter(|(split, mark)| old.get(split) != Some(mark));
+        Self(removed.chain(set.map(|(split, mark)| (split.clone(), Some(mark.clone())))).collect())
+    }
+
     /// Whether it changes nothing.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -79,6 +79,11 @@ struct Cell {
 #[derive(Clone, Debug)]
 struct Row {
     place: Place,
+    offset: u64,
+    /// The index of the source record that it was made from, or its own.
+    parent: u32,
+    is_tombstone: bool,
+    original: Range<u32>,
     shape: u32,
     cells: Range<u32>,
     envelope: Option<Box<Envelope>>,
@@ -97,6 +102,9 @@ pub struct Records {
     cells: Vec<Cell>,
     rows: Vec<Row>,
     shapes: Vec<Shape>,
+    originals: Vec<u8>,
+    /// What their source needs to decode one of the originals again: see [`DeadLetter::context`](crate::DeadLetter::context).
+    pub context: String,
 }
 
 impl Records {
@@ -110,6 +118,8 @@ impl Records {
             cells: Vec::new(),
             rows: Vec::new(),
             shapes: Vec::new(),
+            originals: Vec::new(),
+            context: String::new(),
         }
     }
 
@@ -154,8 +164,51 @@ impl Records {
     pub fn end_record(&mut self, shape: usize, place: Place, envelope: Option<Envelope>) {
         let cells = self.cells_ended()..self.cells.len() as u32;
         assert_eq!(cells.len(), self.shapes[shape].len(), "a record needs one value for each field");
-        self.rows.push(Row { place, shape: shape as u32, cells, envelope: envelope.map(Box::new) });
+        let (parent, shape, envelope) = (self.rows.len() as u32, shape as u32, envelope.map(Box::new));
+        self.rows.push(Row {
+            place,
+            offset: 0,
+            parent,
+            is_tombstone: false,
+            original: 0..0,
+            shape,
+            cells,
+            envelope,
+        });
         self.text_ended = self.text.len();
+    }
+
+    /// Gives the latest record its offset in the split, and the bytes that a dead letter of it would hold.
+    pub fn set_original(&mut self, offset: u64, bytes: &[u8]) {
+        let row = self.rows.last_mut().expect("a record has been ended");
+        (row.offset, row.original) =
+            (offset, self.originals.len() as u32..(self.originals.len() + bytes.len()) as u32);
+        self.originals.extend_from_slice(bytes);
+    }
+
+    /// No records yet, for what a transform makes of these.
+    pub fn derive(&self) -> Self {
+        Self::new(self.split.clone(), self.label.clone())
+    }
+
+    /// Ends a record that was made from `parent`.
+    pub fn end_derived(&mut self, shape: usize, parent: Record<'_>, is_tombstone: bool) {
+        self.end_record(shape, parent.row.place, None);
+        let row = self.rows.last_mut().expect("a record has been ended");
+        (row.offset, row.parent, row.is_tombstone) = (parent.row.offset, parent.row.parent, is_tombstone);
+    }
+
+    /// Drops the records from `length` on, and the one being built. Their text stays, unused.
+    pub fn truncate(&mut self, length: usize) {
+        self.rows.truncate(length);
+        self.discard_record();
+    }
+
+    /// The records that were made from the same source record as the one at `index`.
+    pub fn siblings(&self, index: usize) -> Range<usize> {
+        let parent = self.rows[index].parent;
+        self.rows.partition_point(|row| row.parent < parent)
+            ..self.rows.partition_point(|row| row.parent <= parent)
     }
 
     /// Drops the values of the record being built.
@@ -185,7 +238,10 @@ impl Records {
 
     /// The memory that the values take, in bytes.
     pub fn size(&self) -> usize {
-        self.text.len() + self.cells.len() * size_of::<Cell>() + self.rows.len() * size_of::<Row>()
+        self.text.len()
+            + self.originals.len()
+            + self.cells.len() * size_of::<Cell>()
+            + self.rows.len() * size_of::<Row>()
     }
 
     /// The shapes, by [`Record::shape_index`]. A sink matches each to its columns once.
@@ -260,6 +316,32 @@ impl<'a> Record<'a> {
     /// The message that it was decoded from, if it came from a broker.
     pub fn envelope(self) -> Option<&'a Envelope> {
         self.row.envelope.as_deref()
+    }
+
+    /// The bytes of its values.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.cells().iter().map(|cell| (cell.end - cell.start) as usize).sum()
+    }
+
+    /// Its offset in its split: for a file, in bytes.
+    pub fn offset(self) -> u64 {
+        self.row.offset
+    }
+
+    /// Its bytes as the source held them, if the source was asked to keep them.
+    pub fn original(self) -> &'a [u8] {
+        &self.records.originals[self.row.original.start as usize..self.row.original.end as usize]
+    }
+
+    /// The index of the source record that it was made from, or its own if it is one.
+    pub fn parent(self) -> usize {
+        self.row.parent as usize
+    }
+
+    /// Whether it deletes the row of its key. Its fields are then that key.
+    pub fn is_tombstone(self) -> bool {
+        self.row.is_tombstone
     }
 
     /// Where it came from.

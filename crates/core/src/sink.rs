@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::{
-    Atomicity, Claim, Claimant, Error, Explanation, Fence, LaneId, Pipeline, PipelineName, Position,
-    Progress, Records, Result, StoredLane,
+    Atomicity, Claim, Claimant, Error, Explanation, Fence, LaneId, LetterId, Pipeline, PipelineName,
+    Position, Progress, Records, Remark, Result, StoredLane, StoredLetter,
 };
 
 /// How a commit ended.
@@ -57,6 +57,10 @@ pub struct LaneStatus {
     pub position: Position,
     /// When it last claimed or committed, in RFC 3339 and UTC.
     pub updated: String,
+    /// How many of the pipeline's dead letters are unresolved.
+    pub pending_letters: u64,
+    /// Each time that its position was moved by hand, oldest first.
+    pub rewinds: Vec<String>,
 }
 
 /// A place that takes records. Making one does no I/O.
@@ -74,6 +78,10 @@ pub trait Destination: Send + Sync {
     /// The lanes stored here, of every target if the address names none. It creates nothing, fences
     /// nobody and works while a pipeline runs.
     async fn status(&self) -> Result<Vec<LaneStatus>>;
+
+    /// Some of the dead letters after this id, resolved ones too, in order. None means that there are no more.
+    /// Like `status`, it only looks.
+    async fn dead_letters(&self, after: LetterId) -> Result<Vec<StoredLetter>>;
 
     /// A writer for one lane. It connects when it first claims.
     fn sink(&self, pipeline: &Pipeline) -> Box<dyn Sink>;
@@ -97,8 +105,11 @@ pub trait Sink: Send {
     async fn begin(&mut self, fence: &Fence, care: Care) -> Result<()>;
 
     /// Adds records to the transaction, except those that it returns, in rising order, as refused.
-    /// An error dooms the transaction.
+    /// [`siblings`](Records::siblings) are written or refused together. An error dooms the transaction.
     async fn write(&mut self, records: Arc<Records>) -> Result<Vec<Refusal>>;
+
+    /// Adds a remark to the transaction. An error dooms it.
+    async fn remark(&mut self, remark: Remark) -> Result<()>;
 
     /// Makes the records and `progress` durable together, if the stored owner is still the fence's.
     ///

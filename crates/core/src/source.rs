@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::{
-    Error, Explanation, Origin, PipelineName, Position, PositionChange, Records, Replay, Result, Span,
-    SplitId,
+    DeadLetter, Error, Explanation, PipelineName, Position, PositionChange, Records, Replay, Result, Span,
+    SplitId, Whereto,
 };
 
 /// What is known of a source before it is read.
@@ -38,10 +38,8 @@ pub struct Chunk {
 /// A record that the source could delimit but not decode.
 #[derive(Debug)]
 pub struct BadRecord {
-    /// Where it is.
-    pub origin: Origin,
-    /// Its bytes, as the source holds them.
-    pub bytes: Vec<u8>,
+    /// Where it is, and its bytes.
+    pub letter: DeadLetter,
     /// What is wrong, without the origin.
     pub reason: Error,
     /// The change that moves the position just past it, for a run that sets it aside.
@@ -123,6 +121,13 @@ pub trait Source: Send {
     async fn release(&mut self, _committed: &PositionChange) -> Result<()> {
         Ok(())
     }
+
+    /// Decodes a dead letter of this kind of source again. If it is still bad, that is the error.
+    fn decode(&self, letter: &DeadLetter) -> Result<Records>;
+
+    /// The position at `to`, in one split or in all, given the stored one. It takes nothing from the source.
+    /// A form that the source doesn't have is refused with [`Whereto::unsupported`].
+    async fn seek(&mut self, position: &Position, to: &Whereto, split: Option<&str>) -> Result<Position>;
 
     /// How far the run has got, if the end is known.
     fn extent(&self) -> Option<Extent> {

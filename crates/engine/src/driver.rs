@@ -4,13 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use semel_core::{
     Care, Chunk, Claim, Claimant, Destination, Error, ErrorKind, Fence, Guarantee, Nonce, Pipeline, Progress,
-    Read, Records, Result, Sink, Source, Totals,
+    Read, Result, Sink, Source, Totals,
 };
+use semel_formats::transform::Transform;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use crate::{
     Ending, Monitor, Report, Settings, Stop,
     clock::Clock,
+    load::{Load, Loader},
     machine::{Cuts, Effect, Ends, Event, Machine, Slice},
     reader::{self, Answer, Reader},
 };
@@ -41,10 +43,23 @@ impl Run {
     pub async fn copy(self, source: Box<dyn Source>, destination: &dyn Destination) -> Report {
         let info = source.info();
         let guarantee = Guarantee::of(info.replay, destination.atomicity());
-        let ends = Ends { view: guarantee == Guarantee::View, commit_bytes_max: info.commit_bytes_max };
+        let letters_max = self.pipeline.dead_letters_max;
+        let ends = Ends {
+            view: guarantee == Guarantee::View,
+            sets_aside: letters_max.is_some(),
+            commit_bytes_max: info.commit_bytes_max,
+        };
         let machine = Machine::new(&self.settings, ends, self.nonce.0.cast_unsigned());
-        match self.settings.admit(guarantee).and_then(|()| Reader::spawn(source, self.monitor.clone())) {
-            Ok(reader) => Driver::new(destination.sink(&self.pipeline), reader, self).drive(machine).await,
+        let started = self.settings.admit(guarantee).and_then(|()| {
+            let transform = Arc::new(Transform::new(&self.pipeline.recipe)?);
+            let reader =
+                Reader::spawn(source, transform.clone(), letters_max.is_none(), self.monitor.clone())?;
+            Ok((reader, Loader { transform, letters_max, letters: 0 }))
+        });
+        match started {
+            Ok((reader, loader)) => {
+                Driver::new(destination.sink(&self.pipeline), reader, loader, self).drive(machine).await
+            }
             Err(error) => Report {
                 ending: Ending::Failed(error),
                 run: Totals::default(),
@@ -58,10 +73,11 @@ impl Run {
 struct Driver {
     sink: Box<dyn Sink>,
     reader: Reader,
+    loader: Loader,
     claimant: Claimant,
     claim: Option<Claim>,
     /// The latest chunk's records, and their share of the read-ahead.
-    chunk: Option<(Records, Option<OwnedSemaphorePermit>)>,
+    chunk: Option<(Load, Option<OwnedSemaphorePermit>)>,
     in_transaction: bool,
     /// A call on the sink was cut short, so it is in no state to be tidied.
     abandoned: bool,
@@ -72,10 +88,11 @@ struct Driver {
 }
 
 impl Driver {
-    fn new(sink: Box<dyn Sink>, reader: Reader, run: Run) -> Self {
+    fn new(sink: Box<dyn Sink>, reader: Reader, loader: Loader, run: Run) -> Self {
         Self {
             sink,
             reader,
+            loader,
             claimant: Claimant::new(run.nonce),
             claim: None,
             chunk: None,
@@ -98,7 +115,8 @@ impl Driver {
                 Effect::Open(cuts) => Some(self.open(cuts)),
                 Effect::Read { until } => Some(self.read(until).await),
                 Effect::Begin(care) => stop.allow(SINK_GRACE, self.begin(care)).await,
-                Effect::Write => stop.allow(SINK_GRACE, self.write()).await,
+                Effect::Write => stop.allow(SINK_GRACE, self.write(None)).await,
+                Effect::SetAside(reason) => stop.allow(SINK_GRACE, self.write(Some(reason))).await,
                 Effect::Commit(progress) => stop.allow(SINK_GRACE, self.commit(&progress)).await,
                 Effect::Release(change) => {
                     self.reader.release(change);
@@ -120,6 +138,7 @@ impl Driver {
             Ok(claim) => {
                 self.claimant.confirm(claim.fence.owner());
                 let (totals, splits) = (claim.lane.totals, claim.position.keys().cloned().collect());
+                self.loader.letters = claim.pending_letters;
                 self.claim = Some(claim);
                 Event::Claimed { totals, splits }
             }
@@ -158,11 +177,31 @@ impl Driver {
                 let count = records.len() as u64;
                 let first = records.iter().next().map(|record| record.origin());
                 self.monitor.read.inc_by(count);
-                self.chunk = (count > 0).then_some((records, answer.room));
-                let totals = Totals { read: count, written: count, ..Totals::default() };
-                Event::Chunk(Slice { totals, bytes, change, first })
+                self.chunk = answer
+                    .piece
+                    .filter(|_| count > 0)
+                    .map(|piece| (Load::Records(records, Box::new(piece)), answer.room));
+                Event::Chunk(Slice {
+                    totals: Totals { read: count, ..Totals::default() },
+                    bytes,
+                    change,
+                    first,
+                })
             }
-            Ok(Read::Bad(bad)) => Event::Failed(bad_record(bad.reason.context(bad.origin))),
+            Ok(Read::Bad(bad)) if self.loader.allowance() == 0 => {
+                Event::Failed(self.loader.stop_at(bad.letter.origin, bad.reason))
+            }
+            Ok(Read::Bad(mut bad)) => {
+                let (bytes, change) = (bad.letter.bytes.len() as u64, std::mem::take(&mut bad.change));
+                self.monitor.read.inc();
+                self.chunk = Some((Load::Bad(bad), answer.room));
+                Event::Chunk(Slice {
+                    totals: Totals { read: 1, ..Totals::default() },
+                    bytes,
+                    change,
+                    first: None,
+                })
+            }
             Ok(Read::Idle) => Event::Idle,
             Ok(Read::End) => Event::End,
             Err(error) => Event::Failed(error),
@@ -174,17 +213,9 @@ impl Driver {
         done(self.sink.begin(fence(&self.claim), care).await)
     }
 
-    async fn write(&mut self) -> Event {
-        let Some((records, _room)) = self.chunk.take() else { return Event::Done };
-        let records = Arc::new(records);
-        match self.sink.write(records.clone()).await.map(|refusals| refusals.into_iter().next()) {
-            Ok(None) => Event::Done,
-            Ok(Some(refusal)) => {
-                let error = bad_record(refusal.reason.context(records.get(refusal.index).origin()));
-                Event::Refused { index: refusal.index as u64, error }
-            }
-            Err(error) => Event::Failed(error),
-        }
+    async fn write(&mut self, verdict: Option<Error>) -> Event {
+        let Some((load, _room)) = self.chunk.take() else { return Event::Written(Totals::default()) };
+        self.loader.write(&mut *self.sink, load, verdict).await.unwrap_or_else(Event::Failed)
     }
 
     async fn commit(&mut self, progress: &Progress) -> Event {
@@ -231,8 +262,4 @@ fn fence(claim: &Option<Claim>) -> &Fence {
 
 fn done(result: Result<()>) -> Event {
     result.map_or_else(Event::Failed, |()| Event::Done)
-}
-
-fn bad_record(reason: Error) -> Error {
-    Error { kind: ErrorKind::BadRecord, ..reason }
 }

@@ -10,6 +10,7 @@
 
 mod clock;
 mod driver;
+mod load;
 mod machine;
 mod monitor;
 mod reader;

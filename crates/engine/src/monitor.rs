@@ -32,6 +32,7 @@ pub struct Monitor {
     registry: Arc<Registry>,
     snapshot: Arc<Mutex<Snapshot>>,
     written: Counter,
+    dead_letters: Counter,
     commits: Counter,
     commit_duration: Histogram,
     pub(crate) read: Counter,
@@ -53,6 +54,7 @@ impl Default for Monitor {
         Self {
             read: counter("records_read", "Records taken from the source, those read again included"),
             written: counter("records_written", "Records committed to the destination"),
+            dead_letters: counter("dead_letters", "Bad records set aside"),
             commits: counter("commits", "Commits that landed"),
             fencing_mismatches: counter("fencing_mismatches", "Times that a newer run's token was found"),
             retries: counter("retries", "Failures after which the run waited and tried again"),
@@ -81,6 +83,7 @@ impl Monitor {
 
     pub(crate) fn set_progress(&self, committed: Totals, pending: u64) {
         self.written.inc_by(committed.written.saturating_sub(self.written.get()));
+        self.dead_letters.inc_by(committed.dead_letters.saturating_sub(self.dead_letters.get()));
         self.commits.inc_by(committed.commits.saturating_sub(self.commits.get()));
         let mut snapshot = self.lock();
         *snapshot = Snapshot { committed, pending, ..*snapshot };

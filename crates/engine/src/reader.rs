@@ -5,6 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use semel_core::{Error, Position, PositionChange, Read, Result, Source, Span};
+use semel_formats::transform::{Piece, Transform};
 use tokio::{
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
@@ -23,6 +24,8 @@ const EXTENT_INTERVAL: Duration = Duration::from_millis(50);
 /// One answer of the source.
 pub struct Answer {
     pub read: Result<Read>,
+    /// For a chunk, what the transform makes of its first records, which are usually all.
+    pub piece: Option<Piece>,
     /// Its share of the read-ahead, to be kept as long as its records are.
     pub room: Option<OwnedSemaphorePermit>,
 }
@@ -43,12 +46,18 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn spawn(source: Box<dyn Source>, monitor: Monitor) -> Result<Self> {
+    /// With `stops`, the transform goes no further than a bad record.
+    pub fn spawn(
+        source: Box<dyn Source>,
+        transform: Arc<Transform>,
+        stops: bool,
+        monitor: Monitor,
+    ) -> Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (end, ended) = oneshot::channel::<()>();
         let runtime = Handle::current();
-        let thread = std::thread::Builder::new().name("reader".into()).spawn(move || {
-            runtime.block_on(async { Worker::new(source, monitor).serve(inbox).await });
+        let thread = std::thread::Builder::new().name("reader".into()).stack_size(8 << 20).spawn(move || {
+            runtime.block_on(async { Worker::new(source, transform, stops, monitor).serve(inbox).await });
             drop(end);
         });
         thread.map_err(|cause| Error::failed(format!("can't start a thread to read the source: {cause}")))?;
@@ -109,11 +118,13 @@ struct Stream {
     cuts: Cuts,
     place: u64,
     /// Read, and waiting for room.
-    held: Result<Read>,
+    held: Answer,
 }
 
 struct Worker {
     source: Box<dyn Source>,
+    transform: Arc<Transform>,
+    stops: bool,
     room: Arc<Semaphore>,
     monitor: Monitor,
     clock: Clock,
@@ -121,9 +132,9 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(source: Box<dyn Source>, monitor: Monitor) -> Self {
+    fn new(source: Box<dyn Source>, transform: Arc<Transform>, stops: bool, monitor: Monitor) -> Self {
         let room = Arc::new(Semaphore::new(AHEAD_BYTES_MAX));
-        Self { source, room, monitor, clock: Clock::start(), extent_at: Duration::ZERO }
+        Self { source, transform, stops, room, monitor, clock: Clock::start(), extent_at: Duration::ZERO }
     }
 
     async fn serve(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
@@ -157,7 +168,7 @@ impl Worker {
                     Ok(()) => self.read(&cuts, &mut place).await,
                     Err(error) => Err(error),
                 };
-                Some(Stream { answers, cuts, place, held })
+                Some(Stream { answers, cuts, place, held: self.prepare(held) })
             }
             Command::Release(change) => {
                 if let Err(error) = self.source.release(&change).await {
@@ -167,7 +178,7 @@ impl Worker {
             }
             Command::Halt => {
                 let Stream { answers, held, .. } = stream?;
-                let _ = answers.send(Answer { read: held, room: None });
+                let _ = answers.send(held);
                 None
             }
         }
@@ -176,12 +187,21 @@ impl Worker {
     /// Hands over what is held, and reads on unless that was the last answer.
     async fn advance(&mut self, stream: Stream, room: Option<OwnedSemaphorePermit>) -> Option<Stream> {
         let Stream { answers, cuts, mut place, held } = stream;
-        let goes_on = matches!(held, Ok(Read::Chunk(_) | Read::Idle));
-        if answers.send(Answer { read: held, room }).is_err() || !goes_on {
+        let goes_on = matches!(held.read, Ok(Read::Chunk(_) | Read::Idle | Read::Bad(_)));
+        if answers.send(Answer { room, ..held }).is_err() || !goes_on {
             return None;
         }
         let held = self.read(&cuts, &mut place).await;
-        Some(Stream { answers, cuts, place, held })
+        Some(Stream { answers, cuts, place, held: self.prepare(held) })
+    }
+
+    fn prepare(&self, read: Result<Read>) -> Answer {
+        let piece = if let Ok(Read::Chunk(chunk)) = &read {
+            Some(self.transform.apply(&chunk.records, 0, self.stops))
+        } else {
+            None
+        };
+        Answer { read, piece, room: None }
     }
 
     async fn read(&mut self, cuts: &Cuts, place: &mut u64) -> Result<Read> {
@@ -191,6 +211,7 @@ impl Worker {
             assert!(chunk.records.len() <= records_max, "the source returned more than it was asked for");
             *place += chunk.records.len() as u64;
         }
+        *place += u64::from(matches!(read, Read::Bad(_)));
         if self.clock.now() >= self.extent_at {
             self.extent_at = self.clock.now() + EXTENT_INTERVAL;
             self.monitor.set_extent(self.source.extent());
@@ -199,10 +220,13 @@ impl Worker {
     }
 }
 
-fn cost(read: &Result<Read>) -> u32 {
+fn cost(Answer { read, piece, .. }: &Answer) -> u32 {
     let bytes = match read {
-        Ok(Read::Chunk(chunk)) => chunk.records.size(),
-        Ok(Read::Bad(bad)) => bad.bytes.len(),
+        Ok(Read::Chunk(chunk)) => {
+            chunk.records.size()
+                + piece.iter().flat_map(|piece| &piece.output).map(|output| output.size()).sum::<usize>()
+        }
+        Ok(Read::Bad(bad)) => bad.letter.bytes.len(),
         Ok(Read::Idle | Read::End) | Err(_) => 0,
     };
     bytes.clamp(ANSWER_BYTES_MIN, AHEAD_BYTES_MAX) as u32

@@ -1,7 +1,11 @@
-//! Text formats and column types. Nothing here does I/O.
+//! Text formats, column types and transforms. Nothing here does I/O.
 
+pub mod exact;
+mod jq;
+pub mod names;
 pub mod number;
 pub mod read;
 pub mod time;
+pub mod transform;
 pub mod types;
 pub mod write;

@@ -2,7 +2,10 @@
 
 use semel_core::{Record, Value};
 
-use crate::{number::Decimal, types::is_plain_decimal};
+use crate::{
+    number::{Decimal, plain_integer},
+    types::is_plain_decimal,
+};
 
 /// Appends a record as one line of JSON.
 pub fn json_line(record: Record<'_>, out: &mut Vec<u8>) {
@@ -20,16 +23,26 @@ pub fn json_line(record: Record<'_>, out: &mut Vec<u8>) {
 
 /// Appends a value as JSON. A cell becomes a number or a truth only if it is spelled as JSON spells one.
 pub fn json_value(value: Value<'_>, out: &mut Vec<u8>) {
-    match value {
+    match typed(value) {
         Value::Text(text) => json_string(text, out),
-        Value::Untyped(text) if !is_plain_decimal(text) && !matches!(text, "true" | "false") => {
-            json_string(text, out)
-        }
         _ => out.extend_from_slice(value.text().unwrap_or("null").as_bytes()),
     }
 }
 
-fn json_string(text: &str, out: &mut Vec<u8>) {
+/// What a cell is in JSON.
+#[inline]
+pub(crate) fn typed(value: Value<'_>) -> Value<'_> {
+    match value {
+        Value::Untyped(text @ ("true" | "false")) => Value::Bool(text == "true"),
+        Value::Untyped(text) if plain_integer(text).is_some() || is_plain_decimal(text) => {
+            Value::Number(text)
+        }
+        Value::Untyped(text) => Value::Text(text),
+        _ => value,
+    }
+}
+
+pub(crate) fn json_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("a Vec takes any bytes");
 }
 

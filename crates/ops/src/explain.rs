@@ -27,12 +27,18 @@ pub async fn explain(
     destination: &dyn Destination,
     pipeline: &Pipeline,
 ) -> Result<Explained> {
+    semel_formats::transform::Transform::new(&pipeline.recipe)?;
     let mut explanation = source.explain().await?;
     let Explanation { found, how, conditions, needs } = destination.explain(pipeline).await?;
     explanation.found.extend(found);
     explanation.how.extend(how);
     explanation.conditions.extend(conditions);
     explanation.needs.extend(needs);
+    if pipeline.dead_letters_max.is_some() {
+        explanation.how.push(
+            "A bad record becomes a dead letter in the same commit as the records around it.".to_owned(),
+        );
+    }
     let info = source.info();
     let guarantee = Guarantee::of(info.replay, destination.atomicity());
     Ok(Explained {

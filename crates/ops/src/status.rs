@@ -3,7 +3,7 @@
 use std::fmt;
 
 use semel_core::{
-    Destination, LaneId, LaneStatus, PipelineName, Recipe, Result, Source, SplitStatus, Token, Totals,
+    Destination, Error, LaneId, LaneStatus, PipelineName, Recipe, Result, Source, SplitStatus, Token, Totals,
 };
 use serde::Serialize;
 
@@ -39,10 +39,38 @@ pub struct PipelineStatus {
     /// Everything that it has committed.
     #[serde(flatten)]
     pub totals: Totals,
+    /// How many of its dead letters are unresolved.
+    pub pending_dead_letters: u64,
+    /// Each time that its position was moved by hand.
+    pub rewinds: Vec<String>,
     /// The lag of all splits, if that can be told from here.
     pub lag: Option<u64>,
     /// The position, split by split.
     pub splits: Vec<SplitStatus>,
+}
+
+async fn lanes(destination: &dyn Destination) -> Result<Vec<LaneStatus>> {
+    Ok(destination
+        .status()
+        .await?
+        .into_iter()
+        .filter(|lane| !crate::letters::is_resolver(&lane.pipeline))
+        .collect())
+}
+
+/// The only lane of this name, or the only one of all.
+pub async fn find_lane(destination: &dyn Destination, name: Option<&PipelineName>) -> Result<LaneStatus> {
+    let mut lanes = lanes(destination).await?;
+    lanes.retain(|lane| name.is_none_or(|name| *name == lane.pipeline));
+    let names: Vec<String> =
+        lanes.iter().map(|lane| format!("{} on {}", lane.pipeline, lane.target)).collect();
+    match lanes.pop() {
+        Some(only) if lanes.is_empty() => Ok(only),
+        Some(_) => Err(Error::usage(format!("there are several pipelines: {}", names.join(", ")))
+            .hint("choose one with ?table= and --name")),
+        None => Err(Error::usage(format!("no such pipeline has run on {}", destination.address()))
+            .hint("`semel status` lists those that have")),
+    }
 }
 
 /// `open` gives the source at a stored address. One that can't be reached from here leaves its lag unknown.
@@ -51,7 +79,8 @@ pub async fn status(
     open: impl Fn(&str) -> Result<Box<dyn Source>>,
 ) -> Result<Status> {
     let mut pipelines = Vec::new();
-    for LaneStatus { target, pipeline: name, lane, stored, position, updated } in destination.status().await?
+    for LaneStatus { target, pipeline: name, lane, stored, position, updated, pending_letters, rewinds } in
+        lanes(destination).await?
     {
         let splits = async { open(&stored.source)?.status(&position).await }.await;
         let splits = splits
@@ -68,6 +97,8 @@ pub async fn status(
             recipe: stored.recipe,
             updated,
             totals,
+            pending_dead_letters: pending_letters,
+            rewinds,
             lag,
             splits,
         });
@@ -93,13 +124,15 @@ impl fmt::Display for PipelineStatus {
         let unit = self.splits.first().map_or("", |split| split.unit);
         let amount = |lag: Option<u64>| lag.map_or("unknown".to_owned(), |lag| format!("{lag} {unit}"));
         writeln!(formatter, "Pipeline {} on {}", self.name, self.target)?;
-        writeln!(formatter, "  source        {}\n  settings      {}", self.source, self.recipe.0)?;
+        writeln!(formatter, "  source        {}\n  settings      {}", self.source, self.recipe)?;
         writeln!(formatter, "  token         {}\n  updated       {}", self.token, self.updated)?;
+        let dead_letters = format!("{dead_letters}, of which {} pending", self.pending_dead_letters);
         writeln!(
             formatter,
             "  read          {read}\n  written       {written}\n  dead letters  {dead_letters}"
         )?;
         writeln!(formatter, "  commits       {commits}\n  lag           {}", amount(self.lag))?;
+        self.rewinds.iter().try_for_each(|rewind| writeln!(formatter, "  rewound       {rewind}"))?;
         let mut splits: Vec<&SplitStatus> = self.splits.iter().collect();
         splits.sort_by_key(|split| split.lag == Some(0));
         for SplitStatus { label, offset, records, lag, .. } in splits.iter().take(SPLITS_SHOWN_MAX) {

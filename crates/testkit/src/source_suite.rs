@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, ops::Range, time::Instant};
 
-use semel_core::{ErrorKind, Position, Read, Result, Source, SplitId};
+use semel_core::{DeadLetter, Error, ErrorKind, Position, Read, Result, Source, SplitId, Whereto};
 
 use crate::{
     data::{self, Row, assert_once},
@@ -22,7 +22,7 @@ pub trait SourceFixture: Sized {
     /// Puts these orders in the place of everything so far, under the same name.
     async fn replace(&mut self, ids: Range<u64>);
 
-    /// A new reader, which with `follow` never ends.
+    /// A new reader, which keeps originals, and with `follow` never ends.
     fn source(&self, follow: bool) -> Box<dyn Source>;
 }
 
@@ -40,6 +40,8 @@ macro_rules! source_suite {
             source_suite => a_follower_sees_growth,
             source_suite => a_changed_source_stops_the_run,
             source_suite => status_and_explain_take_nothing,
+            source_suite => a_dead_letter_decodes_as_its_record_did,
+            source_suite => a_seek_leads_to_its_record_or_is_refused_by_name,
         }
     };
 }
@@ -57,7 +59,7 @@ impl Stored {
     async fn step(&mut self, source: &mut dyn Source, records_max: usize) -> Result<bool> {
         let chunk = match source.read(records_max).await? {
             Read::Chunk(chunk) => chunk,
-            Read::Bad(bad) => panic!("{}: {}", bad.origin, bad.reason),
+            Read::Bad(bad) => panic!("{}: {}", bad.letter.origin, bad.reason),
             Read::Idle => return Ok(true),
             Read::End => return Ok(false),
         };
@@ -194,4 +196,58 @@ pub async fn status_and_explain_take_nothing<F: SourceFixture>() {
     }
     stored.fill(&mut *source, 5, usize::MAX).await.unwrap();
     assert_once(&stored.rows, 0..20);
+}
+
+/// A record's bytes and context are enough to read it again, by a source that has never been opened.
+pub async fn a_dead_letter_decodes_as_its_record_did<F: SourceFixture>() {
+    let fixture = filled::<F>(20).await;
+    let (mut source, mut count) = (started(&fixture, false, 0).await.0, 0);
+    while let read = source.read(7).await.unwrap()
+        && !matches!(read, Read::End)
+    {
+        let Read::Chunk(chunk) = read else { continue };
+        for (index, row) in data::rows_of(&chunk.records).into_iter().enumerate() {
+            let letter = DeadLetter::of(&chunk.records, index, &Error::bad_record("no"));
+            let decoded = fixture.source(false).decode(&letter).unwrap();
+            assert_eq!((data::rows_of(&decoded), decoded.get(0).offset()), (vec![row], letter.offset));
+            count += 1;
+        }
+    }
+    assert_eq!(count, 20);
+}
+
+/// Each form of `rewind` leads to its record, or is refused by name.
+pub async fn a_seek_leads_to_its_record_or_is_refused_by_name<F: SourceFixture>() {
+    let fixture = filled::<F>(20).await;
+    let (mut source, mut stored) = started(&fixture, false, 0).await;
+    stored.fill(&mut *source, 1, 3).await.unwrap();
+    let Read::Chunk(fourth) = source.read(1).await.unwrap() else {
+        panic!("there should be a fourth record")
+    };
+    let (split, offset) = (fourth.records.split().0.clone(), fourth.records.get(0).offset());
+    fourth.change.apply_to(&mut stored.position);
+    drop(source);
+    let time = Whereto::Time("1970-01-01T00:00:00Z".into());
+    let forms = [
+        (Whereto::Earliest, 0),
+        (Whereto::Latest, 20),
+        (time, 0),
+        (Whereto::Offset(offset), 3),
+        (Whereto::PastRecord, 5),
+        (Whereto::PastGap, 4),
+    ];
+    for (to, next) in forms {
+        let split = matches!(to, Whereto::Offset(_)).then_some(split.as_str());
+        match fixture.source(false).seek(&stored.position, &to, split).await {
+            Ok(position) => {
+                let resumed =
+                    Stored { position, ..Stored::default() }.resume(&mut *fixture.source(false), 100).await;
+                assert_once(&resumed.unwrap().rows, next..20);
+            }
+            Err(error) => assert!(
+                error.kind == ErrorKind::Usage && error.message.ends_with(&to.unsupported("").message),
+                "{error}"
+            ),
+        }
+    }
 }

@@ -52,7 +52,11 @@ impl Inquiry<'_> {
         let mut reader = Reader::open(&entry.path, self.encoding)?;
         reader.fill()?;
         let head = reader.intake.pending();
-        let candidates = self.ledger.with_head(&head[..head.len().min(HEAD_BYTES as usize)]);
+        let mut candidates = self.ledger.with_head(&head[..head.len().min(HEAD_BYTES as usize)]);
+        candidates.retain(|split| {
+            let known = &self.ledger.get(split).whereabouts;
+            !known.superseded || known.path != entry.key
+        });
         let mut overlaps = self.overlaps(&mut reader, candidates)?;
         overlaps.sort_by_key(|(split, overlap)| {
             (*overlap == Overlap::EndsSooner, Reverse(self.ledger.get(split).read.offset))
@@ -134,6 +138,12 @@ impl Inquiry<'_> {
         let is_intact = mark.whereabouts.finished == Some(stat)
             || Reader::open(path, self.encoding)?.pass(mark.read.offset)? == mark.read;
         Ok(is_intact.then_some(stat))
+    }
+
+    /// Whether a rotation holds all that was read of a file that is still at its path, and then goes another way.
+    pub fn is_rival(&self, rotation: &Entry, mark: &FileMark, live: &Entry) -> io::Result<bool> {
+        Ok(Reader::open(&rotation.path, self.encoding)?.resume(mark)?
+            && !self.is_start_of(&rotation.path, &live.path)?)
     }
 
     fn is_start_of(&self, short: &Path, long: &Path) -> io::Result<bool> {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use semel_core::{
-    BadRecord, Chunk, Error, Origin, Place, PositionChange, Read, Records, Result, SplitId,
+    BadRecord, Chunk, DeadLetter, Error, Origin, Place, PositionChange, Read, Records, Result, SplitId,
     limits::{CHUNK_BYTES, RECORD_BYTES_MAX},
 };
-use semel_formats::read::{Decoded, Decoder, Ending, Format, ReadOptions, SAMPLE_BYTES};
+use semel_formats::read::{Bad, Decoded, Decoder, Ending, Format, ReadOptions, SAMPLE_BYTES};
 
 use super::{
     digest::{Checkpoint, Digest},
+    letters,
     mark::FileMark,
 };
 
@@ -94,9 +95,15 @@ impl Intake {
         mark.records += records.len() as u64 + u64::from(decoded.bad.is_some());
         (mark.read, mark.rungs, self.stalled_at) = (self.digest.checkpoint(), self.digest.rungs().clone(), 0);
         let change = PositionChange::default();
+        if options.keeps_originals && decoded.bad.as_ref().is_none_or(|bad| !bad.is_piece) {
+            records.context = letters::context(&mark.decoder, options);
+        }
         Ok(Some(match decoded.bad {
-            Some(bad) => {
-                Read::Bad(BadRecord { origin: at(bad.line), bytes: bad.bytes, reason: bad.reason, change })
+            Some(Bad { line, offset, bytes, reason, .. }) => {
+                let (split, origin, context) = (split.id.clone(), at(line).to_string(), records.context);
+                let letter =
+                    DeadLetter { split, offset, origin, reason: reason.message.clone(), bytes, context };
+                Read::Bad(BadRecord { letter, reason, change })
             }
             None => Read::Chunk(Chunk { records, change, bytes: self.digest.offset() - offset }),
         }))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use semel_core::{Position, PositionChange, Result, SplitId};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::mark::{FileMark, Whereabouts};
+use super::mark::{FileMark, Watch, Whereabouts};
 
 /// The most bytes of a file that it takes to look it up.
 pub const HEAD_BYTES: u64 = 4096;
@@ -15,6 +15,8 @@ pub struct Ledger {
     marks: BTreeMap<SplitId, FileMark>,
     /// By the length of a head, then by its short hash. A head ends with the first record, or at the limit.
     heads: BTreeMap<u64, HashMap<u32, Vec<SplitId>>>,
+    /// By address.
+    watches: HashMap<String, Watch>,
     /// What the next chunk must carry.
     change: PositionChange,
 }
@@ -23,7 +25,10 @@ impl Ledger {
     pub fn new(position: &Position) -> Result<Self> {
         let mut ledger = Self::default();
         for (split, mark) in position {
-            ledger.insert(split.clone(), FileMark::parse(split, mark)?);
+            match split.0.strip_prefix(Watch::PREFIX) {
+                Some(address) => drop(ledger.watches.insert(address.to_owned(), Watch::parse(split, mark)?)),
+                None => ledger.insert(split.clone(), FileMark::parse(split, mark)?),
+            }
         }
         Ok(ledger)
     }
@@ -57,7 +62,7 @@ impl Ledger {
         let lengths = self.heads.range(..=head.len() as u64);
         let found =
             lengths.filter_map(|(length, known)| known.get(&(xxh3_128(&head[..*length as usize]) as u32)));
-        found.flatten().filter(|split| self.marks.contains_key(split)).cloned().collect()
+        found.flatten().cloned().collect()
     }
 
     /// A new file goes by the path at which it was first seen.
@@ -80,9 +85,14 @@ impl Ledger {
         }
     }
 
-    pub fn remove(&mut self, split: &SplitId) {
-        self.marks.remove(split);
-        self.change.remove(split.clone());
+    pub fn watch(&self, address: &str) -> Option<Watch> {
+        self.watches.get(address).copied()
+    }
+
+    pub fn keep_watch(&mut self, address: &str, watch: Watch) {
+        if self.watches.insert(address.to_owned(), watch).is_none() {
+            self.change.set(SplitId(format!("{}{address}", Watch::PREFIX)), watch.to_mark());
+        }
     }
 
     pub fn take_change(&mut self) -> PositionChange {

@@ -8,7 +8,7 @@ use std::{
 
 use semel_core::{Error, Mark, Result, SplitId, check_version};
 use semel_formats::read::Decoder;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::digest::{Checkpoint, Rungs};
 
@@ -47,6 +47,12 @@ pub struct Whereabouts {
     /// It is no longer at `path`, and only its content can match it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub detached: bool,
+    /// The file at `path` was read again from its start, so this mark is not for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
+    /// Its state when it was last read. That only ever decides between files that both match by content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Stat>,
     /// While the file still has this state it is finished, and need not be hashed again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished: Option<Stat>,
@@ -58,22 +64,26 @@ impl FileMark {
     }
 
     pub fn parse(split: &SplitId, mark: &Mark) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let what = format!("the stored position of {split}");
-        let damaged = |cause| {
-            Error::changed(format!("{what} is not that of a file: {cause}"))
-                .hint("if another kind of source has used this pipeline's name, pass a new --name")
-        };
-        check_version(&what, serde_json::from_str::<Versioned>(&mark.0).map_err(damaged)?.version, VERSION)?;
-        serde_json::from_str(&mark.0).map_err(damaged)
+        parse(split, mark)
     }
 
     pub fn to_mark(&self) -> Mark {
         Mark(serde_json::to_string(self).expect("a mark is plain data"))
     }
+}
+
+fn parse<T: DeserializeOwned>(split: &SplitId, mark: &Mark) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let what = format!("the stored position of {split}");
+    let damaged = |cause| {
+        Error::changed(format!("{what} is not that of a file: {cause}"))
+            .hint("if another kind of source has used this pipeline's name, pass a new --name")
+    };
+    check_version(&what, serde_json::from_str::<Versioned>(&mark.0).map_err(damaged)?.version, VERSION)?;
+    serde_json::from_str(&mark.0).map_err(damaged)
 }
 
 /// What the file system says of a file. Nobody can write to a file and keep its `changed` time.
@@ -118,4 +128,33 @@ impl Stat {
 fn age(nanos: i64) -> Duration {
     let then = SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos.max(0).cast_unsigned());
     then.elapsed().unwrap_or_default()
+}
+
+/// When an address was first read. A rotation that was written to after that is wanted, also one of a file
+/// that had no record when we last looked.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Watch {
+    version: u32,
+    /// Nanoseconds since 1970.
+    pub since: i64,
+}
+
+impl Watch {
+    /// No path starts like this, since all are absolute.
+    pub const PREFIX: &str = "watch ";
+
+    pub fn now() -> Self {
+        Self {
+            version: VERSION,
+            since: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64,
+        }
+    }
+
+    pub fn parse(split: &SplitId, mark: &Mark) -> Result<Self> {
+        parse(split, mark)
+    }
+
+    pub fn to_mark(self) -> Mark {
+        Mark(serde_json::to_string(&self).expect("a mark is plain data"))
+    }
 }

@@ -70,6 +70,14 @@ impl Scope {
         Ok(Self { kind, path, working_folder, output, takes_any_extension })
     }
 
+    pub fn is_glob(&self) -> bool {
+        matches!(self.kind, Kind::Glob(_))
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.kind, Kind::File)
+    }
+
     pub fn address(&self) -> String {
         self.path.to_string_lossy().into_owned()
     }
@@ -113,7 +121,9 @@ impl Scope {
             _ if self.output.as_ref() == Some(&self.path) => {
                 format!("{label} is both source and destination")
             }
-            Kind::File | Kind::Folder if !self.path.exists() => format!("{label}: no such file or folder"),
+            Kind::File | Kind::Folder if !self.path.exists() && listing.entries.is_empty() => {
+                format!("{label}: no such file or folder")
+            }
             Kind::Glob(_) if listing.entries.iter().all(|entry| entry.is_sibling) => {
                 format!("no file matches {label}")
             }

@@ -8,8 +8,8 @@ use std::{
 
 use async_trait::async_trait;
 use semel_core::{
-    Chunk, Error, Explanation, Extent, PipelineName, Position, Read, Records, Replay, Result, Source,
-    SourceInfo, Span, SplitId, SplitStatus, limits::IDLE_WAIT,
+    Chunk, DeadLetter, Error, Explanation, Extent, PipelineName, Position, Read, Records, Replay, Result,
+    Source, SourceInfo, Span, SplitId, SplitStatus, Whereto, limits::IDLE_WAIT,
 };
 
 use super::{
@@ -72,7 +72,7 @@ impl Files {
     fn advance(&mut self, records_max: usize) -> Result<Option<Read>, Setback> {
         if let Some((mut turn, size)) = self.turn.take() {
             let read = match turn.step(records_max, &mut self.tracker)? {
-                Step::Read(read) => read,
+                Step::Read(read) => *read,
                 Step::Wait => idle(IDLE_WAIT),
                 Step::Over => {
                     self.extent.done += size;
@@ -110,6 +110,25 @@ impl Files {
                 .hint("pass --settle or --follow"));
         }
         Ok(())
+    }
+
+    pub fn covers(&self, path: &std::path::Path) -> bool {
+        self.tracker.scope.covers(&path.to_string_lossy())
+    }
+
+    /// The position with the unread rest of each vanished file given up.
+    pub fn past_gap(&mut self, position: &Position) -> Result<Position> {
+        self.tracker.reset(position)?;
+        let policy = std::mem::replace(&mut self.tracker.options.if_changed, crate::IfChanged::Skip);
+        let planned = self.plan();
+        self.tracker.options.if_changed = policy;
+        let mut moved = position.clone();
+        self.tracker.ledger.take_change().apply_to(&mut moved);
+        match planned {
+            Ok(()) => Ok(moved),
+            Err(Setback::Stale) => Err(Error::failed("the files changed meanwhile")),
+            Err(Setback::Error(error)) => Err(error),
+        }
     }
 
     fn split_status(&self, split: &SplitId, mark: &FileMark, found: Option<&Entry>) -> SplitStatus {
@@ -217,6 +236,17 @@ impl Source for Files {
                 Err(Setback::Error(error)) => return Err(error),
             }
         }
+    }
+
+    fn decode(&self, letter: &DeadLetter) -> Result<Records> {
+        super::letters::decode(letter, &self.tracker.options.read)
+    }
+
+    async fn seek(&mut self, position: &Position, to: &Whereto, split: Option<&str>) -> Result<Position> {
+        let follow = std::mem::take(&mut self.tracker.options.follow);
+        let moved = super::seek::seek(self, position, to, split).await;
+        self.tracker.options.follow = follow;
+        moved
     }
 
     fn extent(&self) -> Option<Extent> {

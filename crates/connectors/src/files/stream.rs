@@ -14,8 +14,8 @@ use std::{
 
 use async_trait::async_trait;
 use semel_core::{
-    Error, Explanation, PipelineName, Position, PositionChange, Read, Replay, Result, Source, SourceInfo,
-    Span, SplitId, SplitStatus,
+    DeadLetter, Error, ErrorKind, Explanation, PipelineName, Position, PositionChange, Read, Records, Replay,
+    Result, Source, SourceInfo, Span, SplitId, SplitStatus, Whereto,
     limits::{IDLE_WAIT, RECORD_BYTES_MAX},
 };
 use semel_formats::read::{Encoding, Ending, FileName, ReadOptions};
@@ -26,6 +26,8 @@ use super::{
     intake::{Intake, Split, with_change},
     mark::FileMark,
 };
+
+const OTHER_INPUT: &str = "for different input, pass a new --name";
 
 const COMMIT_BYTES_MAX: u64 = 8 << 20;
 
@@ -114,7 +116,7 @@ impl Stream {
             return Err(Error::changed(format!(
                 "{label} doesn't begin with the {records} records that this pipeline has read"
             ))
-            .hint("for different input, pass a new --name"));
+            .hint(OTHER_INPUT));
         }
         self.intake.mark = Some(mark);
         Ok(())
@@ -216,8 +218,12 @@ impl Source for Stream {
                 let is_overdue = began.elapsed() > IDLE_WAIT;
                 ending = if is_overdue { Some(Ending::Pause) } else { self.play(LULL)? };
             }
+            let taken =
+                self.intake.take(&self.split, ending.unwrap_or(Ending::More), records_max, &self.options);
             match (
-                self.intake.take(&self.split, ending.unwrap_or(Ending::More), records_max, &self.options)?,
+                taken.map_err(|error| {
+                    if error.kind == ErrorKind::Changed { error.hint(OTHER_INPUT) } else { error }
+                })?,
                 ending,
             ) {
                 (Some(read), _) => {
@@ -233,6 +239,14 @@ impl Source for Stream {
                 (None, None) => {}
             }
         }
+    }
+
+    fn decode(&self, letter: &DeadLetter) -> Result<Records> {
+        super::letters::decode(letter, &self.options)
+    }
+
+    async fn seek(&mut self, _position: &Position, to: &Whereto, _split: Option<&str>) -> Result<Position> {
+        if *to == Whereto::Earliest { Ok(Position::new()) } else { Err(to.unsupported("standard input")) }
     }
 
     async fn release(&mut self, committed: &PositionChange) -> Result<()> {

@@ -12,7 +12,7 @@ use semel_core::{Error, Position, Result, SplitId};
 use super::{
     identity::{Identity, Inquiry},
     ledger::Ledger,
-    mark::Stat,
+    mark::{Stat, Watch},
     names::{self, Rotation},
     reader::{REWRITTEN, Reader},
     scope::{Entry, Scope},
@@ -58,6 +58,9 @@ pub struct Tracker {
     pub done: HashMap<String, Stat>,
     told: HashSet<String>,
     trouble_since: Option<Instant>,
+    started: Watch,
+    /// The devices and inodes of files that had no record yet.
+    empties: HashSet<(u64, u64)>,
 }
 
 /// A mark whose file is not at its path.
@@ -70,7 +73,17 @@ struct Orphan {
 impl Tracker {
     pub fn new(scope: Scope, options: SourceOptions) -> Self {
         let (ledger, parked, done, told) = Default::default();
-        Self { scope, options, ledger, parked, done, told, trouble_since: None }
+        Self {
+            scope,
+            options,
+            ledger,
+            parked,
+            done,
+            told,
+            trouble_since: None,
+            started: Watch::now(),
+            empties: HashSet::new(),
+        }
     }
 
     pub fn reset(&mut self, position: &Position) -> Result<()> {
@@ -129,10 +142,32 @@ impl Tracker {
         resume().map_err(|cause: io::Error| self.setback(&entry.path, &cause))
     }
 
+    fn inquiry(&self) -> Inquiry<'_> {
+        Inquiry {
+            ledger: &self.ledger,
+            scope: &self.scope,
+            copies: self.options.copies,
+            encoding: self.options.read.encoding,
+        }
+    }
+
     pub fn identify(&self, entry: &Entry) -> Result<Identity, Setback> {
-        let (copies, encoding) = (self.options.copies, self.options.read.encoding);
-        let inquiry = Inquiry { ledger: &self.ledger, scope: &self.scope, copies, encoding };
-        inquiry.identify(entry).map_err(|cause| self.setback(&entry.path, &cause))
+        self.inquiry().identify(entry).map_err(|cause| self.setback(&entry.path, &cause))
+    }
+
+    /// A file with no record has no mark, and could rotate unnoticed.
+    pub fn remember_empty(&mut self, stat: Stat) {
+        self.empties.insert((stat.device, stat.inode));
+        if self.scope.is_file() {
+            self.keep_watch();
+        }
+    }
+
+    fn keep_watch(&mut self) -> Watch {
+        let address = self.scope.address();
+        let watch = self.ledger.watch(&address).unwrap_or(self.started);
+        self.ledger.keep_watch(&address, watch);
+        watch
     }
 
     pub fn relocate(&mut self, split: &SplitId, entry: &Entry, was_displaced: bool) {
@@ -140,12 +175,17 @@ impl Tracker {
         self.ledger.update(split, |known| {
             let is_rotation = Rotation::of(&entry.key).is_some_and(|to| to.base == names::base(&known.path));
             known.rotated |= was_displaced || is_rotation;
-            (known.path, known.detached, known.finished) = (entry.key.clone(), false, None);
+            (known.path, known.finished, known.seen) = (entry.key.clone(), None, Some(entry.stat));
+            (known.detached, known.superseded) = (false, false);
         });
     }
 
     /// What there is to read among these files: first the rest of those that have been begun.
     pub fn plan(&mut self, entries: &[Entry]) -> Result<VecDeque<Job>, Setback> {
+        if self.scope.is_glob() || entries.iter().all(|entry| entry.is_sibling) && self.scope.is_file() {
+            self.keep_watch();
+        }
+        self.untangle(entries)?;
         let (mut orphans, unsettled) = self.verify(entries)?;
         let rotated = self.find_moved(&mut orphans, entries, &unsettled)?;
         let (mut known, mut unknown) = (VecDeque::new(), Vec::new());
@@ -156,14 +196,21 @@ impl Tracker {
         let attached = self.ledger.attached().filter(|(split, _)| !departing.contains(split));
         let owners: HashMap<&str, &SplitId> =
             attached.map(|(split, mark)| (&*mark.whereabouts.path, split)).collect();
-        let mut rotating = self.bases_rotated_away(entries, &owners);
+        let (mut rotating, mut passed_over) = (self.bases_rotated_away(entries, &owners), Vec::new());
+        let since = self.ledger.watch(&self.scope.address()).map_or(i64::MAX, |watch| watch.since);
         for entry in entries {
             let (owner, base) = (owners.get(&*entry.key).copied(), names::base(&entry.key));
             if owner.is_some_and(|owner| self.ledger.get(owner).whereabouts.rotated) {
                 rotating.insert(base);
             }
-            // Rotations from before the first one that we have read are not asked for.
+            let was_missed = (entry.stat.modified >= since && !owners.contains_key(base))
+                || self.empties.contains(&(entry.stat.device, entry.stat.inode));
+            if entry.is_sibling && was_missed {
+                rotating.insert(base);
+            }
+            // Rotations from before the first one that we should read are not asked for.
             let is_wanted = !entry.is_sibling || rotating.contains(base);
+            passed_over.extend((!is_wanted && owner.is_none()).then_some(&entry.path));
             if is_wanted && !left_alone.contains(&entry.key) && self.done.get(&entry.key) != Some(&entry.stat)
             {
                 match owner {
@@ -172,8 +219,61 @@ impl Tracker {
                 }
             }
         }
+        for path in passed_over {
+            self.tell(path, "skipped: it looks like a rotation from before this pipeline began; name it, or use a glob, to load it");
+        }
         known.extend(unknown);
         Ok(known)
+    }
+
+    /// A log that always opens with the same lines still matches its mark after a rotation, and so does the
+    /// rotated file. The inode tells them apart, and without that the run stops.
+    fn untangle(&mut self, entries: &[Entry]) -> Result<(), Setback> {
+        let rotations: Vec<(&Entry, &str)> =
+            entries.iter().filter_map(|entry| Some((entry, Rotation::of(&entry.key)?.base))).collect();
+        if rotations.is_empty() {
+            return Ok(());
+        }
+        let owners: HashMap<String, SplitId> = self
+            .ledger
+            .attached()
+            .map(|(split, mark)| (mark.whereabouts.path.clone(), split.clone()))
+            .collect();
+        for (rotation, base) in
+            rotations.into_iter().filter(|(rotation, _)| !owners.contains_key(&rotation.key))
+        {
+            let Some((split, live)) = owners.get(base).zip(entries.iter().find(|entry| entry.key == base))
+            else {
+                continue;
+            };
+            let mark = self.ledger.get(split);
+            let Some(seen) =
+                mark.whereabouts.seen.filter(|seen| mark.whereabouts.path == base && *seen != live.stat)
+            else {
+                continue;
+            };
+            let matches = |entry: &Entry| {
+                Reader::open(&entry.path, self.options.read.encoding)
+                    .and_then(|mut reader| reader.resume(mark))
+                    .unwrap_or(false)
+            };
+            if seen.is_same_file(&rotation.stat) && !seen.is_same_file(&live.stat) && matches(rotation) {
+                self.relocate(split, rotation, true);
+            } else if rotation.stat.modified > seen.modified
+                && self.inquiry().is_rival(rotation, mark, live).unwrap_or(false)
+                && matches(live)
+            {
+                let (one, other) = (self.scope.label(&live.path), self.scope.label(&rotation.path));
+                return Err(Error::changed(format!(
+                    "{one} and {other} both begin with what was read from {one}, and go on differently"
+                ))
+                .hint(format!(
+                    "if {other} is a rotation, move {one} away for one run; otherwise move {other} away"
+                ))
+                .into());
+            }
+        }
+        Ok(())
     }
 
     /// Checks each mark against the file at its path. Returns the orphans, and the files too fresh to touch.
@@ -319,7 +419,7 @@ impl Tracker {
                 tracing::warn!(
                     "{label}: the part that was read has changed, so it is read again from its start"
                 );
-                self.ledger.remove(&split);
+                self.ledger.update(&split, |known| (known.detached, known.superseded) = (true, true));
             }
             (false, _) => {
                 self.tell(&path, &format!("gone after its first {records} records; the rest is given up"));

@@ -35,7 +35,7 @@ pub struct Turn {
 }
 
 pub enum Step {
-    Read(Read),
+    Read(Box<Read>),
     /// The file has not been still for long enough.
     Wait,
     Over,
@@ -196,9 +196,15 @@ impl Turn {
         let mut mark = self.reader.intake.mark.clone().expect("records come with a mark");
         let (unread, packed, finished) =
             (self.reader.has_unread(), self.reader.is_packed(), self.reader.finished());
-        mark.whereabouts = Whereabouts { unread, packed, finished, ..self.whereabouts.clone() };
+        mark.whereabouts = Whereabouts {
+            unread,
+            packed,
+            finished,
+            seen: Some(self.reader.seen),
+            ..self.whereabouts.clone()
+        };
         tracker.ledger.set(&self.split.id, mark);
-        Ok(Step::Read(with_change(read, tracker.ledger.take_change())))
+        Ok(Step::Read(with_change(read, tracker.ledger.take_change()).into()))
     }
 
     pub fn end(self, tracker: &mut Tracker) {
@@ -207,6 +213,7 @@ impl Turn {
             tracker.done.insert(whereabouts.path, reader.seen);
         }
         if reader.intake.mark.is_none() {
+            tracker.remember_empty(reader.seen);
             if !tracker.options.follow {
                 tracker.tell(path, "it holds no records");
             }

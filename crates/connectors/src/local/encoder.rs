@@ -54,18 +54,24 @@ impl Encoder {
             .iter()
             .map(|shape| shape.iter().map(|field| place(&field.name)).collect())
             .collect();
-        let written = records.iter().map(|record| {
-            self.row(
-                &arrange(record, by_shape[record.shape_index()].clone()?, columns.len())?,
-                columns,
-                formulas,
-                out,
-            )
-        });
-        Ok(written
-            .enumerate()
-            .filter_map(|(index, result)| Some(Refusal { index, reason: result.err()? }))
-            .collect())
+        let (mut refusals, mut start) = (Vec::new(), 0);
+        while start < records.len() {
+            let (siblings, length) = (records.siblings(start), out.len());
+            let written = siblings.clone().map(|index| records.get(index)).try_for_each(|record| {
+                self.row(
+                    &arrange(record, by_shape[record.shape_index()].clone()?, columns.len())?,
+                    columns,
+                    formulas,
+                    out,
+                )
+            });
+            if let Err(reason) = written {
+                out.truncate(length);
+                refusals.push(Refusal { index: start, reason });
+            }
+            start = siblings.end;
+        }
+        Ok(refusals)
     }
 
     fn row(

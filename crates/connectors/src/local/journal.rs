@@ -10,7 +10,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use semel_core::{Error, LaneId, PipelineName, Position, PositionChange, Result, StoredLane, check_version};
+use semel_core::{
+    Error, LaneId, LetterId, LetterState, PipelineName, Position, PositionChange, Result, StoredLane,
+    StoredLetter, check_version,
+};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -44,6 +47,8 @@ pub struct LaneEntry {
     /// The generation of the file that this lane last saw.
     pub generation: u64,
     pub updated: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewinds: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,12 +56,16 @@ pub struct Entry {
     pub extent: Extent,
     pub lane: LaneEntry,
     pub change: PositionChange,
+    /// Dead letters that are new, or have been resolved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub letters: Vec<StoredLetter>,
 }
 
 #[derive(Debug, Default)]
 pub struct State {
     pub extent: Extent,
     pub lanes: BTreeMap<(PipelineName, LaneId), (LaneEntry, Position)>,
+    pub letters: BTreeMap<LetterId, StoredLetter>,
 }
 
 fn path_beside(target: &Path) -> PathBuf {
@@ -109,7 +118,15 @@ impl State {
         Ok(state)
     }
 
-    pub fn apply(&mut self, Entry { extent, lane, change }: Entry) {
+    pub fn pending_letters(&self, pipeline: &PipelineName) -> u64 {
+        self.letters
+            .values()
+            .filter(|letter| letter.pipeline == *pipeline && letter.state == LetterState::Pending)
+            .count() as u64
+    }
+
+    pub fn apply(&mut self, Entry { extent, lane, change, letters }: Entry) {
+        self.letters.extend(letters.into_iter().map(|letter| (letter.id, letter)));
         let key = (lane.pipeline.clone(), lane.lane);
         let mut position = self.lanes.remove(&key).map(|(_, position)| position).unwrap_or_default();
         change.apply_to(&mut position);
@@ -130,11 +147,18 @@ impl Journal {
     /// Replaces the journal, in one step, by one that holds `state`.
     pub fn write(target: &Path, state: State) -> io::Result<Self> {
         let mut text = format!("{HEADING}{VERSION}\n");
+        let mut letters: Vec<StoredLetter> = state.letters.values().cloned().collect();
         for (lane, position) in state.lanes.values() {
             let change = PositionChange(
                 position.iter().map(|(split, mark)| (split.clone(), Some(mark.clone()))).collect(),
             );
-            text += &Entry { extent: state.extent.clone(), lane: lane.clone(), change }.to_line();
+            text += &Entry {
+                extent: state.extent.clone(),
+                lane: lane.clone(),
+                change,
+                letters: std::mem::take(&mut letters),
+            }
+            .to_line();
         }
         let path = path_beside(target);
         let draft = side_file(&path, "-new");

@@ -11,13 +11,16 @@ mod view;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use semel_core::{Atomicity, Destination, Error, Explanation, LaneStatus, Pipeline, Result, Sink};
+use semel_core::{
+    Atomicity, Destination, Error, Explanation, LaneStatus, LetterId, Mode, Pipeline, Result, Sink,
+    StoredLetter,
+};
 use semel_formats::write::Formulas;
 
 pub use self::view::view;
 use self::{
     encoder::Style,
-    journal::State,
+    journal::{LaneEntry, State},
     sink::{FileSink, Survey},
 };
 use crate::{DestinationOptions, address::absolute, blocking::Threaded};
@@ -84,19 +87,44 @@ impl Destination for LocalFile {
     }
 
     async fn status(&self) -> Result<Vec<LaneStatus>> {
-        let lanes = State::read(&self.path)?.unwrap_or_default().lanes.into_iter();
-        let statuses = lanes.map(|((pipeline, lane), (entry, position))| LaneStatus {
-            target: self.address(),
-            pipeline,
-            lane,
-            stored: entry.stored,
-            position,
-            updated: entry.updated,
-        });
+        let state = State::read(&self.path)?.unwrap_or_default();
+        let statuses = state.lanes.values().cloned().map(
+            |(LaneEntry { pipeline, lane, stored, updated, rewinds, .. }, position)| {
+                let pending_letters = state.pending_letters(&pipeline);
+                LaneStatus {
+                    target: self.address(),
+                    pipeline,
+                    lane,
+                    stored,
+                    position,
+                    updated,
+                    pending_letters,
+                    rewinds,
+                }
+            },
+        );
         Ok(statuses.collect())
+    }
+
+    async fn dead_letters(&self, after: LetterId) -> Result<Vec<StoredLetter>> {
+        Ok(State::read(&self.path)?
+            .unwrap_or_default()
+            .letters
+            .into_values()
+            .filter(|letter| letter.id > after)
+            .collect())
     }
 
     fn sink(&self, pipeline: &Pipeline) -> Box<dyn Sink> {
         Threaded::spawn(FileSink::new(self.clone(), pipeline.clone()))
+    }
+}
+
+/// A file has no rows to look a key up in.
+fn check_mode(pipeline: &Pipeline, what: &str) -> Result<()> {
+    match pipeline.recipe.mode {
+        Mode::Append => Ok(()),
+        mode => Err(Error::usage(format!("{what} can only be appended to, so it refuses --mode {mode}"))
+            .hint("write to SQLite or PostgreSQL")),
     }
 }

@@ -8,8 +8,8 @@ use std::{
 };
 
 use semel_core::{
-    Care, Claim, Claimant, Error, Found, Outcome, Owner, Pipeline, PositionChange, Progress, Records,
-    Refusal, Result, StoredLane, Target,
+    Care, Claim, Claimant, Error, Found, LetterId, LetterState, Outcome, Owner, Pipeline, PositionChange,
+    Progress, Records, Refusal, Remark, Result, StoredLane, StoredLetter, Target,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,6 +29,10 @@ fn tail_hash(file: &File, length: u64) -> io::Result<u64> {
     let mut tail = vec![0; length.min(TAIL_BYTES) as usize];
     file.read_exact_at(&mut tail, length.saturating_sub(TAIL_BYTES))?;
     Ok(xxh3_64(&tail))
+}
+
+fn now() -> String {
+    format!("{:.3}", jiff::Timestamp::now())
 }
 
 fn failure(path: &Path, cause: &io::Error) -> Error {
@@ -58,6 +62,10 @@ impl Survey {
     }
 
     pub fn found<'a>(&self, pipeline: &Pipeline, target_name: &'a str) -> Result<Found<'a>> {
+        super::check_mode(pipeline, "a file")?;
+        if self.size.is_none() && !pipeline.creates {
+            return Err(Error::usage(format!("{target_name} doesn't exist, and --no-create is set")));
+        }
         if self.size > Some(0) && (!self.has_journal || self.state.lanes.is_empty()) {
             return Err(Error::changed(format!(
                 "{target_name} is not empty, and has no position beside it in {target_name}.semel"
@@ -112,6 +120,10 @@ struct Session {
     stored: StoredLane,
     /// The extent with what has been appended since the last commit.
     written: Extent,
+    /// The letters that the open transaction adds or resolves.
+    letters: Vec<StoredLetter>,
+    /// The lane's rewinds, with those of the open transaction.
+    rewinds: Vec<String>,
 }
 
 impl FileSink {
@@ -119,19 +131,34 @@ impl FileSink {
         Self { encoder: Encoder::new(address.style), address, pipeline, session: None, lock: None }
     }
 
-    fn entry(&self, extent: Extent, stored: StoredLane, change: PositionChange) -> Entry {
-        let (pipeline, updated) = (self.pipeline.name.clone(), format!("{:.3}", jiff::Timestamp::now()));
+    fn entry(&self, extent: Extent, stored: StoredLane, rewinds: Vec<String>) -> Entry {
+        let (pipeline, lane) = (self.pipeline.name.clone(), self.pipeline.lane);
         let lane =
-            LaneEntry { pipeline, lane: self.pipeline.lane, stored, generation: extent.generation, updated };
-        Entry { extent, lane, change }
+            LaneEntry { pipeline, lane, stored, generation: extent.generation, updated: now(), rewinds };
+        Entry { extent, lane, change: PositionChange::default(), letters: Vec::new() }
+    }
+
+    fn rewinds(&self, state: &State) -> Vec<String> {
+        state
+            .lanes
+            .get(&(self.pipeline.name.clone(), self.pipeline.lane))
+            .map(|(lane, _)| lane.rewinds.clone())
+            .unwrap_or_default()
     }
 
     fn open(&self, survey: Survey, stored: StoredLane) -> io::Result<Session> {
         let file = File::options().read(true).append(true).create(true).open(&self.address.path)?;
-        let written = survey.prepare(&file)?;
+        let (written, rewinds) = (survey.prepare(&file)?, self.rewinds(&survey.state));
         let mut state = survey.state;
-        state.apply(self.entry(written.clone(), stored.clone(), PositionChange::default()));
-        Ok(Session { file, journal: Journal::write(&self.address.path, state)?, stored, written })
+        state.apply(self.entry(written.clone(), stored.clone(), rewinds.clone()));
+        Ok(Session {
+            file,
+            journal: Journal::write(&self.address.path, state)?,
+            stored,
+            written,
+            letters: Vec::new(),
+            rewinds,
+        })
     }
 
     /// Fails if the file is no longer the one at our path, or someone else has written to it.
@@ -157,7 +184,9 @@ impl BlockingSink for FileSink {
             self.lock = Some(WriterLock::acquire(path, &self.pipeline)?);
         }
         let survey = Survey::take(path)?;
-        let claim = claimant.claim(&self.pipeline, survey.found(&self.pipeline, &path.to_string_lossy())?)?;
+        let mut claim =
+            claimant.claim(&self.pipeline, survey.found(&self.pipeline, &path.to_string_lossy())?)?;
+        claim.pending_letters = survey.state.pending_letters(&self.pipeline.name);
         if survey.size.is_none() {
             tracing::info!("created {}", path.display());
         }
@@ -177,6 +206,45 @@ impl BlockingSink for FileSink {
         Ok(refusals)
     }
 
+    fn remark(&mut self, remark: Remark) -> Result<()> {
+        let Session { journal, letters, rewinds, .. } = self.session.as_mut().ok_or_else(out_of_turn)?;
+        match remark {
+            Remark::SetAside(new) => {
+                let last = journal
+                    .state
+                    .letters
+                    .keys()
+                    .next_back()
+                    .max(letters.last().map(|letter| &letter.id))
+                    .map_or(0, |id| id.0);
+                letters.extend((last + 1..).zip(new).map(|(id, letter)| {
+                    let (target, pipeline) =
+                        (self.address.path.to_string_lossy().into_owned(), self.pipeline.name.clone());
+                    StoredLetter {
+                        id: LetterId(id),
+                        target,
+                        pipeline,
+                        state: LetterState::Pending,
+                        created: now(),
+                        letter,
+                    }
+                }));
+            }
+            Remark::Resolve(id, state) => {
+                let pending =
+                    journal.state.letters.get(&id).filter(|letter| letter.state == LetterState::Pending);
+                letters.push(StoredLetter {
+                    state,
+                    ..pending
+                        .ok_or_else(|| Error::failed(format!("dead letter {id} is not pending")))?
+                        .clone()
+                });
+            }
+            Remark::Rewind(summary) => rewinds.push(format!("{}: {summary}", now())),
+        }
+        Ok(())
+    }
+
     fn commit(&mut self, owner: Owner, progress: &Progress) -> Outcome {
         if self.check(owner).is_err() {
             self.abort();
@@ -189,11 +257,12 @@ impl BlockingSink for FileSink {
             Err(error) => return Outcome::RolledBack(error),
         }
         (session.stored.totals, session.stored.splits) = (progress.totals, progress.splits);
-        if let Err(cause) = session.journal.append(self.entry(
-            session.written.clone(),
-            session.stored.clone(),
-            progress.change.clone(),
-        )) {
+        let entry = self.entry(session.written.clone(), session.stored.clone(), session.rewinds.clone());
+        if let Err(cause) = session.journal.append(Entry {
+            change: progress.change.clone(),
+            letters: std::mem::take(&mut session.letters),
+            ..entry
+        }) {
             return Outcome::Unknown(failure(&self.address.path, &cause));
         }
         self.session = Some(session);
@@ -219,7 +288,8 @@ impl BlockingSink for FileSink {
         self.abort();
         if let Some(mut session) = self.session.take().filter(|session| self.check_file(session).is_ok()) {
             let extent = Extent { closed: true, ..session.written };
-            let _ = session.journal.append(self.entry(extent, session.stored, PositionChange::default()));
+            let entry = self.entry(extent, session.stored, self.rewinds(&session.journal.state));
+            let _ = session.journal.append(entry);
         }
         self.lock = None;
     }

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use async_trait::async_trait;
 use semel_core::{
-    Atomicity, Care, Claim, Claimant, Destination, Error, Explanation, Found, LaneStatus, OUTPUT_CLOSED,
-    Outcome, Owner, Pipeline, Position, Progress, Records, Refusal, Result, Sink, Target,
+    Atomicity, Care, Claim, Claimant, Destination, Error, Explanation, Found, LaneStatus, LetterId,
+    OUTPUT_CLOSED, Outcome, Owner, Pipeline, Position, Progress, Records, Refusal, Remark, Result, Sink,
+    StoredLetter, Target,
 };
 use semel_formats::write::json_line;
 
@@ -36,13 +37,18 @@ impl Destination for View {
         Atomicity::Stateless
     }
 
-    async fn explain(&self, _pipeline: &Pipeline) -> Result<Explanation> {
+    async fn explain(&self, pipeline: &Pipeline) -> Result<Explanation> {
+        super::check_mode(pipeline, "standard output")?;
         let how = vec!["Records are printed as JSON Lines. Every run prints all of them.".to_owned()];
         Ok(Explanation { how, ..Explanation::default() })
     }
 
     async fn status(&self) -> Result<Vec<LaneStatus>> {
         Ok(Vec::new())
+    }
+
+    async fn dead_letters(&self, _after: LetterId) -> Result<Vec<StoredLetter>> {
+        Err(Error::usage("standard output stores no dead letters"))
     }
 
     fn sink(&self, pipeline: &Pipeline) -> Box<dyn Sink> {
@@ -52,6 +58,7 @@ impl Destination for View {
 
 impl BlockingSink for Printer {
     fn claim(&mut self, claimant: &mut Claimant) -> Result<Claim> {
+        super::check_mode(&self.0, "standard output")?;
         let found = Found {
             lane: None,
             position: Position::new(),
@@ -73,6 +80,14 @@ impl BlockingSink for Printer {
             Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Err(Error::failed(OUTPUT_CLOSED)),
             Err(cause) => Err(Error::failed(format!("can't write to standard output: {cause}"))),
         }
+    }
+
+    fn remark(&mut self, remark: Remark) -> Result<()> {
+        let Remark::SetAside(letters) = remark else {
+            return Err(Error::usage("standard output stores no position and no dead letters"));
+        };
+        letters.iter().for_each(|letter| tracing::warn!("{}: left out: {}", letter.origin, letter.reason));
+        Ok(())
     }
 
     fn commit(&mut self, _owner: Owner, _progress: &Progress) -> Outcome {

@@ -1,4 +1,4 @@
-//! What the server's catalog says about a table. It is read in every transaction, since tables change.
+//! What the server's catalog says about a table. Every transaction looks, since tables change.
 
 use semel_core::{Error, Result};
 use tokio_postgres::types::Type;
@@ -23,6 +23,45 @@ pub struct Attribute {
     pub sql_type: String,
     pub kind: Kind,
     pub absent: Absent,
+    /// The type without its length, since a cast to one with a length cuts silently.
+    pub bare_type: String,
+    pub is_not_null: bool,
+    pub is_unique: bool,
+    /// The server has rules for its values, or for their equality, that we don't know.
+    pub is_watched: bool,
+}
+
+impl Attribute {
+    /// Whether a new row must name it.
+    pub fn is_required(&self) -> bool {
+        self.is_not_null && self.absent == Absent::Null
+    }
+}
+
+/// What decides how a table is written.
+pub struct Traits {
+    pub takes_copy: bool,
+    /// No trigger, rule, check or index on an expression can refuse or notice a row.
+    pub is_plain: bool,
+    /// It changes when a column or a default does.
+    pub fingerprint: String,
+}
+
+pub async fn traits(connection: &Connection, place: &Place) -> Result<Traits> {
+    let sql = "SELECT relkind <> 'v' AND NOT row_security_active(oid), \
+               relkind = 'r' AND relchecks = 0 AND NOT (relhastriggers OR relhasrules OR relrowsecurity OR relhassubclass OR relispartition) \
+                 AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL OR indisexclusion)) \
+                 AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''), \
+               concat(oid, array(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid), array(SELECT oid FROM pg_attrdef WHERE adrelid = c.oid), \
+                      array(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid)) \
+               FROM pg_class c WHERE oid = to_regclass($1)";
+    let row = connection.rows(sql, &[(&place.quoted(), Type::TEXT)]).await?.pop();
+    let of_new = Traits { takes_copy: true, is_plain: true, fingerprint: String::new() };
+    Ok(row.map_or(of_new, |row| Traits {
+        takes_copy: row.get(0),
+        is_plain: row.get(1),
+        fingerprint: row.get(2),
+    }))
 }
 
 /// With `lock`, the table can't be altered until the transaction ends.
@@ -63,7 +102,10 @@ const ATTRIBUTES: &str = r"
            (SELECT typtype = 'e' FROM pg_type WHERE oid = type), attgenerated <> '', pg_get_expr(adbin, adrelid),
            attidentity <> '' OR (has_default AND adbin IS NULL) OR EXISTS (
                SELECT FROM regexp_matches(adbin::text, 'funcid (\d+)', 'g') used
-               WHERE (SELECT provolatile FROM pg_proc WHERE oid = used[1]::oid) = 'v')
+               WHERE (SELECT provolatile FROM pg_proc WHERE oid = used[1]::oid) = 'v'),
+           format_type(atttypid, -1), attnotnull,
+           EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND attnum = ANY (indkey)),
+           depth > 0 OR type IN ('bpchar'::regtype, 'json'::regtype) OR (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation) IS TRUE
     FROM types JOIN pg_attribute ON attrelid = to_regclass($1) AND attnum = number
     LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
     ORDER BY number, depth DESC";
@@ -85,7 +127,15 @@ pub async fn attributes(connection: &Connection, place: &Place) -> Result<Vec<(C
         };
         (
             Column { name: row.get(0), inferred: None, is_generated },
-            Attribute { sql_type: row.get(1), kind, absent },
+            Attribute {
+                sql_type: row.get(1),
+                kind,
+                absent,
+                bare_type: row.get(9),
+                is_not_null: row.get(10),
+                is_unique: row.get(11),
+                is_watched: is_enum || row.get(12),
+            },
         )
     });
     Ok(attributes.collect())

@@ -65,11 +65,14 @@ async fn store(
     pipeline: &Pipeline,
     claimant: &mut Claimant,
 ) -> Result<Claim> {
-    create_state_tables(connection, place).await?;
+    if pipeline.creates {
+        create_state_tables(connection, place, pipeline).await?;
+    }
     // Locked first and the marks read after, so that they include a commit that was under way.
     let lane = place.lane_row(connection, pipeline, true).await?;
     let survey = place.survey(connection, lane, pipeline).await?;
-    let claim = claimant.claim(pipeline, survey.found(&format!("table {place}")))?;
+    let mut claim = claimant.claim(pipeline, survey.found(&format!("table {place}")))?;
+    claim.pending_letters = place.pending_letters(connection, &place.lane(pipeline)).await?;
     for statement in survey.store(&place.lane(pipeline), &claim, pipeline) {
         connection.execute(&statement).await?;
     }
@@ -77,8 +80,7 @@ async fn store(
     Ok(claim)
 }
 
-/// `IF NOT EXISTS` would need the right to create even when there is nothing to create.
-async fn create_state_tables(connection: &Connection, place: &mut Place) -> Result<()> {
+async fn create_state_tables(connection: &Connection, place: &mut Place, pipeline: &Pipeline) -> Result<()> {
     let schema = quote(&place.schema);
     if place.state_tables.is_empty()
         && connection
@@ -88,9 +90,9 @@ async fn create_state_tables(connection: &Connection, place: &mut Place) -> Resu
     {
         connection.batch(&format!("CREATE SCHEMA {schema}")).await?;
     }
-    for (table, definition) in state::TABLES {
+    for table in state::needed_tables(pipeline) {
         if !place.has(table) {
-            connection.batch(&format!("CREATE TABLE {schema}.{table} {definition}")).await?;
+            place.create_state_table(connection, table).await?;
             place.state_tables.push(table.to_owned());
         }
     }

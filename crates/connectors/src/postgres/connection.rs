@@ -137,7 +137,10 @@ impl Connection {
 
     pub async fn query(&self, statement: &Statement) -> Result<Vec<Vec<Cell>>> {
         let cell = |row: &Row, index| {
-            row.try_get(index).map(Cell::Integer).or_else(|_| row.try_get(index).map(Cell::Text))
+            row.try_get(index)
+                .map(Cell::Integer)
+                .or_else(|_| row.try_get(index).map(Cell::Text))
+                .or_else(|_| row.try_get(index).map(Cell::Bytes))
         };
         let rows = self.rows(&statement.sql, &parameters(statement)).await?;
         let cells = rows.iter().map(|row| (0..row.len()).map(|index| cell(row, index)).collect());
@@ -168,6 +171,7 @@ fn parameters(statement: &Statement) -> Vec<Parameter<'_>> {
         match cell {
             Cell::Integer(integer) => (integer, Type::INT8),
             Cell::Text(text) => (text, Type::TEXT),
+            Cell::Bytes(bytes) => (bytes, Type::BYTEA),
         }
     });
     typed.collect()
@@ -201,6 +205,13 @@ fn classify(error: &tokio_postgres::Error) -> Error {
     };
     let (code, message) = (refusal.code().code(), refusal.message());
     match (code.get(..2).unwrap_or_default(), code) {
+        (_, "42P10") => Error::usage(super::merge::NO_ARBITER),
+        // Within a trigger, a missing table or column is no passing state.
+        ("42", _) if let Some(context) = refusal.where_() => {
+            Error::failed(format!("PostgreSQL: {message}, in {}", context.lines().next().unwrap_or_default()))
+        }
+        // Two keys that only the server takes for one. Halving puts them in statements of their own.
+        (_, "21000") => Error::bad_record(message),
         // Data, constraints, a trigger's exception, and a row too large for a page or an index.
         ("22" | "23" | "27" | "44" | "P0", _) | (_, "54000") => Error::bad_record(describe_refusal(refusal)),
         // Connections, deadlocks, resources, shutdowns, locks, read-only mode, and tables that changed just now.

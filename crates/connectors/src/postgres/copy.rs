@@ -1,13 +1,13 @@
 //! Sends records by `COPY`.
 //!
 //! One `COPY` stays open from chunk to chunk, so the server works while we parse. It ends when a record needs
-//! other columns. To find a row that the server refuses, each chunk is sent under a savepoint and halved.
+//! other columns.
 
 use std::{ops::Range, pin::Pin};
 
 use bytes::Bytes;
 use futures_util::SinkExt;
-use semel_core::{Care, ErrorKind, Record, Records, Refusal, Result, Value};
+use semel_core::{Record, Records, Refusal, Result, Value};
 use tokio_postgres::CopyInSink;
 
 use super::{
@@ -17,7 +17,10 @@ use super::{
     table::Table,
     wire::{self, Format},
 };
-use crate::sql::{misfit, quote};
+use crate::sql::{
+    misfit, quote,
+    schema::{Placements, Slot},
+};
 
 /// The columns of a `COPY`, and its format.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,23 +35,23 @@ type Sources = Vec<Option<usize>>;
 impl Layout {
     /// The columns of `own`, and those of `others` that can do without the server, so that one `COPY` serves
     /// records of many shapes.
-    fn new(own: &[usize], others: &[bool], table: &Table) -> Self {
+    fn new(own: &[Slot], others: &[bool], table: &Table) -> Self {
         let mut wanted: Vec<bool> = others
             .iter()
             .zip(&table.attributes)
             .map(|(used, column)| *used && column.absent != Absent::Computed)
             .collect();
-        own.iter().for_each(|column| wanted[*column] = true);
+        own.iter().for_each(|slot| wanted[slot.column] = true);
         let columns: Vec<usize> = (0..wanted.len()).filter(|column| wanted[*column]).collect();
         let is_binary = columns.iter().all(|column| table.attributes[*column].kind.has_binary());
         Self { columns, format: if is_binary { Format::Binary } else { Format::Text } }
     }
 
     /// `None` if records whose fields go to `own` don't fit this layout.
-    fn sources(&self, own: &[usize], table: &Table) -> Option<Sources> {
+    fn sources(&self, own: &[Slot], table: &Table) -> Option<Sources> {
         let mut sources = vec![None; self.columns.len()];
-        for (field, column) in own.iter().enumerate() {
-            sources[self.columns.binary_search(column).ok()?] = Some(field);
+        for Slot { field, column } in own {
+            sources[self.columns.binary_search(column).ok()?] = Some(*field);
         }
         let can_be_filled =
             |column: usize| matches!(table.attributes[column].absent, Absent::Null | Absent::Constant(_));
@@ -74,6 +77,9 @@ impl Layout {
             }
             let value = match (source, &attribute.absent) {
                 (Some(field), _) => record.value(*field),
+                (None, Absent::Constant(Some(default))) if matches!(attribute.kind, Kind::Json { .. }) => {
+                    Value::Json(default)
+                }
                 (None, Absent::Constant(Some(default))) => Value::Untyped(default),
                 (None, _) => Value::Null,
             };
@@ -98,15 +104,7 @@ impl Layout {
 struct Run {
     layout: Layout,
     bytes: Vec<u8>,
-    /// Each row's index among the records, and where its bytes start.
-    rows: Vec<(usize, usize)>,
-}
-
-impl Run {
-    fn slice(&self, rows: Range<usize>) -> Bytes {
-        let start = |row: usize| self.rows.get(row).map_or(self.bytes.len(), |(_, start)| *start);
-        Bytes::copy_from_slice(&self.bytes[start(rows.start)..start(rows.end)])
-    }
+    rows: usize,
 }
 
 #[derive(Default)]
@@ -115,32 +113,25 @@ pub struct Copier {
 }
 
 impl Copier {
-    /// `columns` has, for each shape, the column of each field.
     pub async fn write(
         &mut self,
         connection: &Connection,
         table: &mut Table,
         records: &Records,
-        columns: &[Result<Vec<usize>>],
-        care: Care,
+        range: Range<usize>,
+        placements: &Placements,
     ) -> Result<Vec<Refusal>> {
         let mut uses = vec![0; table.attributes.len()];
-        columns.iter().flatten().flatten().for_each(|column| uses[*column] += 1);
-        let shapes = columns.iter().flatten().count();
+        placements.iter().flatten().flatten().for_each(|slot| uses[slot.column] += 1);
+        let shapes = placements.iter().flatten().count();
         for column in (0..uses.len()).filter(|column| (1..shapes).contains(&uses[*column])) {
             self.fetch_default(connection, table, column).await?;
         }
         let used: Vec<bool> = uses.iter().map(|uses| *uses > 0).collect();
-        let (runs, mut refusals) = self.encode(table, records, columns, &used);
-        for run in runs.into_iter().filter(|run| !run.rows.is_empty()) {
-            match care {
-                Care::Fast => {
-                    self.send(connection, table, &run.layout, run.rows.len(), run.bytes.into()).await?
-                }
-                Care::Exact => self.sift(connection, table, &run, &mut refusals).await?,
-            }
+        let (runs, refusals) = self.encode(table, records, range, placements, &used);
+        for run in runs.into_iter().filter(|run| run.rows > 0) {
+            self.send(connection, table, &run.layout, run.rows, run.bytes.into()).await?;
         }
-        refusals.sort_by_key(|refusal| refusal.index);
         Ok(refusals)
     }
 
@@ -170,18 +161,20 @@ impl Copier {
         &self,
         table: &Table,
         records: &Records,
-        columns: &[Result<Vec<usize>>],
+        range: Range<usize>,
+        columns: &Placements,
         used: &[bool],
     ) -> (Vec<Run>, Vec<Refusal>) {
-        let new_run = |layout: Layout, capacity: usize| Run {
-            layout,
-            bytes: Vec::with_capacity(capacity),
-            rows: Vec::new(),
-        };
-        let mut runs: Vec<Run> =
-            self.open.iter().map(|(layout, _)| new_run(layout.clone(), records.size())).collect();
+        let new_run =
+            |layout: Layout, capacity: usize| Run { layout, bytes: Vec::with_capacity(capacity), rows: 0 };
+        let mut runs: Vec<Run> = self
+            .open
+            .iter()
+            .map(|(layout, _)| new_run(layout.clone(), records.size() / records.len() * range.len()))
+            .collect();
         let (mut refusals, mut sources): (_, Vec<Option<Sources>>) = (Vec::new(), vec![None; columns.len()]);
-        for (index, record) in records.iter().enumerate() {
+        for index in range {
+            let record = records.get(index);
             let shape = record.shape_index();
             let own = match &columns[shape] {
                 Ok(own) => own,
@@ -203,9 +196,8 @@ impl Copier {
                 .last_mut()
                 .zip(sources[shape].as_ref())
                 .expect("a layout fits the shape that it was made for");
-            let start = run.bytes.len();
             match run.layout.encode(record, sources, table, &mut run.bytes) {
-                Ok(()) => run.rows.push((index, start)),
+                Ok(()) => run.rows += 1,
                 Err(reason) => refusals.push(Refusal { index, reason }),
             }
         }
@@ -252,34 +244,5 @@ impl Copier {
         let Some((layout, mut sink)) = self.open.take() else { return Ok(()) };
         connection.reply(sink.feed(Bytes::from_static(layout.format.end()))).await?;
         connection.reply(sink.as_mut().finish()).await.map(drop)
-    }
-
-    /// Writes, in order, the rows that the server takes.
-    async fn sift(
-        &mut self,
-        connection: &Connection,
-        table: &Table,
-        run: &Run,
-        refusals: &mut Vec<Refusal>,
-    ) -> Result<()> {
-        let mut pending: Vec<Range<usize>> = std::iter::once(0..run.rows.len()).collect();
-        while let Some(rows) = pending.pop() {
-            connection.batch("SAVEPOINT rows").await?;
-            let sent = self.send(connection, table, &run.layout, rows.len(), run.slice(rows.clone())).await;
-            let reason = match sent.and(self.finish(connection).await) {
-                Ok(()) => {
-                    connection.batch("RELEASE rows").await?;
-                    continue;
-                }
-                Err(error) if error.kind != ErrorKind::BadRecord => return Err(error),
-                Err(reason) => reason,
-            };
-            connection.batch("ROLLBACK TO rows; RELEASE rows").await?;
-            match rows.start.midpoint(rows.end) {
-                _ if rows.len() == 1 => refusals.push(Refusal { index: run.rows[rows.start].0, reason }),
-                middle => pending.extend([middle..rows.end, rows.start..middle]),
-            }
-        }
-        Ok(())
     }
 }

@@ -24,6 +24,8 @@ pub enum Datum<'a> {
     Float4(f32),
     Float8(f64),
     Numeric(Decimal<'a>),
+    /// `numeric`'s NaN.
+    NotANumber,
     /// Days and microseconds since 1970. The greatest and least stand for the infinities.
     Date(i32),
     Timestamp(i64),
@@ -66,6 +68,14 @@ impl Kind {
             Self::Boolean => spelled_boolean(trimmed).map(Datum::Boolean).ok_or("it is not true or false"),
             Self::Float4 => float(trimmed).map(Datum::Float4),
             Self::Float8 => float(trimmed).map(Datum::Float8),
+            Self::Name { bytes_max } => {
+                if text.len() > *bytes_max {
+                    Err("it is too long")
+                } else {
+                    plain(text)
+                }
+            }
+            Self::Numeric(_) if trimmed == "NaN" => Ok(Datum::NotANumber),
             Self::Numeric(limits) => numeric(trimmed, *limits).map(Datum::Numeric),
             Self::Money => Ok(Datum::Text(numeric(trimmed, Some((19, 2)))?.to_json().into())),
             Self::Date => match trimmed {
@@ -85,7 +95,12 @@ impl Kind {
                     .map(Datum::Timestamp)
                     .ok_or(ROUNDED),
             },
-            Self::Clock { places } => {
+            Self::Time { .. }
+                if !trimmed.bytes().all(|byte| byte.is_ascii_digit() || b":. apmAPM".contains(&byte)) =>
+            {
+                Err("it is not just a time of day")
+            }
+            Self::Time { places } | Self::Clock { places } => {
                 let fraction = text.rsplit_once('.').map_or("", |(_, rest)| {
                     rest.split(|letter: char| !letter.is_ascii_digit()).next().unwrap_or_default()
                 });
@@ -174,9 +189,12 @@ fn array<'a>(value: Value<'a>, text: &'a str, element: &Kind) -> Converted<'a> {
             | Kind::Numeric(_)
             | Kind::Date
             | Kind::Timestamp { .. }
+            | Kind::Time { .. }
             | Kind::Clock { .. }
+            | Kind::Name { .. }
+            | Kind::Text { letters_max: Some(_) }
     ) {
-        let items = text.split(['{', '}', ',']).map(|item| item.trim_matches([' ', '"']));
+        let items = text.split(['{', '}', ',']).map(|item| item.trim_ascii().trim_matches('"'));
         for item in items.filter(|item| !item.is_empty() && !item.eq_ignore_ascii_case("null")) {
             element.convert(Value::Untyped(item))?;
         }

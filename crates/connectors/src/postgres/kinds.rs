@@ -22,7 +22,15 @@ pub enum Kind {
     Timestamp {
         places: u32,
     },
-    /// A time of day or an interval.
+    /// Text of a fixed size in bytes.
+    Name {
+        bytes_max: usize,
+    },
+    /// A time of day with no zone.
+    Time {
+        places: u32,
+    },
+    /// A time of day with a zone, or an interval.
     Clock {
         places: u32,
     },
@@ -60,11 +68,12 @@ impl Kind {
             Type::TEXT | Type::VARCHAR | Type::BPCHAR => {
                 Self::Text { letters_max: size.map(|size| size as usize) }
             }
-            Type::NAME => Self::Text { letters_max: Some(63) },
-            Type::CHAR => Self::Text { letters_max: Some(1) },
+            Type::NAME => Self::Name { bytes_max: 63 },
+            Type::CHAR => Self::Name { bytes_max: 1 },
             Type::DATE => Self::Date,
             Type::TIMESTAMP | Type::TIMESTAMPTZ => Self::Timestamp { places },
-            Type::TIME | Type::TIMETZ | Type::INTERVAL => Self::Clock { places },
+            Type::TIME => Self::Time { places },
+            Type::TIMETZ | Type::INTERVAL => Self::Clock { places },
             Type::UUID => Self::Uuid,
             Type::JSON | Type::JSONB => Self::Json { is_jsonb: known == Type::JSONB, parses_cells: true },
             _ => Self::Other,
@@ -85,8 +94,26 @@ impl Kind {
         }
     }
 
+    /// The type in which a value travels within an array, and that array's type. The server casts it from there.
+    pub fn carrier(&self) -> (Type, Type) {
+        match self {
+            Self::Boolean => (Type::BOOL, Type::BOOL_ARRAY),
+            Self::Integer { bytes: 2 } => (Type::INT2, Type::INT2_ARRAY),
+            Self::Integer { bytes: 4 } => (Type::INT4, Type::INT4_ARRAY),
+            Self::Integer { .. } => (Type::INT8, Type::INT8_ARRAY),
+            Self::Float4 => (Type::FLOAT4, Type::FLOAT4_ARRAY),
+            Self::Float8 => (Type::FLOAT8, Type::FLOAT8_ARRAY),
+            Self::Numeric(_) => (Type::NUMERIC, Type::NUMERIC_ARRAY),
+            Self::Date => (Type::DATE, Type::DATE_ARRAY),
+            Self::Timestamp { .. } => (Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY),
+            Self::Uuid => (Type::UUID, Type::UUID_ARRAY),
+            Self::Json { is_jsonb: true, .. } => (Type::JSONB, Type::JSONB_ARRAY),
+            _ => (Type::TEXT, Type::TEXT_ARRAY),
+        }
+    }
+
     /// Whether we can send it in binary, which spares the server its parsing.
     pub fn has_binary(&self) -> bool {
-        !matches!(self, Self::Money | Self::Clock { .. } | Self::Array(_) | Self::Other)
+        !matches!(self, Self::Money | Self::Time { .. } | Self::Clock { .. } | Self::Array(_) | Self::Other)
     }
 }

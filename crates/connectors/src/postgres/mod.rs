@@ -10,15 +10,20 @@ mod copy;
 mod datum;
 mod kinds;
 mod libpq;
+mod merge;
 mod place;
+mod plan;
 mod sink;
 mod table;
 mod tls;
+mod transaction;
 mod wire;
 mod zombies;
 
 use async_trait::async_trait;
-use semel_core::{Atomicity, Destination, Error, Explanation, LaneStatus, Pipeline, Result, Sink};
+use semel_core::{
+    Atomicity, Destination, Error, Explanation, LaneStatus, LetterId, Pipeline, Result, Sink, StoredLetter,
+};
 
 use self::{
     connection::{Connection, Patience},
@@ -40,7 +45,7 @@ struct Postgres {
 pub fn destination(address: &str, options: &DestinationOptions) -> Result<Box<dyn Destination>> {
     let mut given = libpq::parse_url(address)?;
     given.extend(options.settings.iter().cloned());
-    let table = match given.remove("table") {
+    let table = match options.target.clone().or(given.remove("table")) {
         Some(table) => Some(TableName::parse(&table)?),
         None => options.source_name.clone().map(|name| TableName::new(None, name)).transpose()?,
     };
@@ -92,9 +97,9 @@ impl Destination for Postgres {
             "A replica that takes over has every acknowledged commit, or the source still has those records."
                 .to_owned(),
         ];
-        conditions.extend(place.check_access(&connection).await?);
+        conditions.extend(place.check_access(&connection, pipeline).await?);
         connection.batch("ROLLBACK").await?;
-        let schema = &place.schema;
+        let (schema, is_keyed) = (&place.schema, !pipeline.recipe.row_key().is_empty());
         Ok(Explanation {
             found: state::describe(&place.to_string(), survey.target, survey.lane.as_ref(), pipeline),
             how: vec![
@@ -102,13 +107,21 @@ impl Destination for Postgres {
                 "A new run takes over at once, and ends the older run's session so that it holds no locks.".to_owned(),
             ],
             conditions,
-            needs: vec![
-                format!("INSERT on {place}, and SELECT to notice that it has been emptied."),
-                format!("SELECT, INSERT, UPDATE and DELETE on semel_pipelines, semel_positions and semel_tables in schema {schema}."),
+            needs: [
+                format!("{} on {place}, and SELECT to notice that it has been emptied.", if is_keyed { "SELECT, INSERT, UPDATE and DELETE" } else { "INSERT" }),
+                format!("SELECT, INSERT, UPDATE and DELETE on {} in schema {schema}.", state::needed_tables(pipeline).collect::<Vec<_>>().join(", ")),
                 format!("CREATE on schema {schema}, while any of those tables is missing."),
                 "The same role for every run, or pg_signal_backend, to end the session of a run that has frozen.".to_owned(),
-            ],
+            ].into_iter().chain(state::key_needs(&place.to_string(), pipeline)).collect(),
         })
+    }
+
+    async fn dead_letters(&self, after: LetterId) -> Result<Vec<StoredLetter>> {
+        let connection = self.look().await?;
+        let letters = place::letters(&connection, self.table.as_ref(), after).await?;
+        connection.batch("ROLLBACK").await?;
+        connection.close().await;
+        Ok(letters)
     }
 
     async fn status(&self) -> Result<Vec<LaneStatus>> {

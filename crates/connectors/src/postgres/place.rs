@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use semel_core::{Error, LaneStatus, Pipeline, Result};
+use semel_core::{Error, LaneStatus, LetterId, Pipeline, Result, StoredLetter};
 use tokio_postgres::types::Type;
 
 use super::{catalog, connection::Connection, table::DIALECT};
 use crate::sql::{
     quote,
-    state::{self, Lane, LaneRow, Notes, Survey},
+    remarks::{self, LETTERS, REWINDS},
+    state::{self, Cell, Lane, LaneRow, Notes, Survey},
 };
 
 /// A table as the address names it.
@@ -106,6 +107,11 @@ impl Place {
         Ok(Self { schema, name, state_tables })
     }
 
+    /// Another table of this schema, as an address would name it.
+    fn name_of(&self, table: &str) -> String {
+        TableName { schema: Some(self.schema.clone()), name: table.to_owned() }.to_string()
+    }
+
     pub fn prefix(&self) -> String {
         quote(&self.schema) + "."
     }
@@ -158,11 +164,39 @@ impl Place {
         let notes =
             if self.has("semel_tables") { connection.query(&key.select_notes()).await? } else { Vec::new() };
         let table = catalog::sight(connection, self, false).await?;
-        Ok(Survey::new(lane, state::parse_marks(marks)?, Notes::parse(&notes)?, table, pipeline))
+        if let Some(table) = table.as_ref().filter(|_| lane.is_none() && self.has("semel_pipelines"))
+            && let Some([Cell::Text(former)]) =
+                connection.query(&key.select_former_name(&table.id)).await?.first().map(Vec::as_slice)
+        {
+            return Err(Error::changed(format!(
+                "pipeline {} has run on table {self} when that was named {former}",
+                pipeline.name
+            ))
+            .hint("rename it back, or set the column `target` to its new name in each semel_ table"));
+        }
+        let survey = Survey::new(lane, state::parse_marks(marks)?, Notes::parse(&notes)?, table, pipeline);
+        survey.check_creation(&self.to_string(), pipeline, |table| self.has(table)).map(|()| survey)
+    }
+
+    pub async fn pending_letters(&self, connection: &Connection, lane: &Lane) -> Result<u64> {
+        Ok(if self.has(LETTERS) {
+            remarks::parse_count(&connection.query(&remarks::count_pending(lane)).await?)
+        } else {
+            0
+        })
+    }
+
+    /// `IF NOT EXISTS` would need the right to create even when there is nothing to create.
+    pub async fn create_state_table(&self, connection: &Connection, table: &str) -> Result<()> {
+        let definition = state::definition(table, "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytea");
+        connection
+            .batch(&format!("CREATE TABLE {}{table} {definition}", self.prefix()))
+            .await
+            .map_err(state::raced)
     }
 
     /// Fails if a grant is missing. Returns the conditions that this server's settings add to the guarantee.
-    pub async fn check_access(&self, connection: &Connection) -> Result<Vec<String>> {
+    pub async fn check_access(&self, connection: &Connection, pipeline: &Pipeline) -> Result<Vec<String>> {
         let sql = "SELECT coalesce(has_any_column_privilege(to_regclass($1), 'INSERT'), true), \
                    to_regclass($1) IS NOT NULL, \
                    coalesce(has_schema_privilege(to_regnamespace($2), 'CREATE'), has_database_privilege(current_database(), 'CREATE')), \
@@ -172,7 +206,7 @@ impl Place {
             connection.row(sql, &[(&self.quoted(), Type::TEXT), (&quote(&self.schema), Type::TEXT)]).await?;
         let [may_insert, exists, may_create, syncs, is_unlogged]: [bool; 5] =
             std::array::from_fn(|index| row.get(index));
-        let needs_creating = !exists || state::TABLES.iter().any(|(table, _)| !self.has(table));
+        let needs_creating = !exists || state::needed_tables(pipeline).any(|table| !self.has(table));
         if !may_insert || (needs_creating && !may_create) {
             let grant = if may_insert {
                 format!("CREATE ON SCHEMA {}", quote(&self.schema))
@@ -194,32 +228,65 @@ impl Place {
     }
 }
 
-/// The lanes of one table, or of all that this role can see.
-pub async fn lanes(connection: &Connection, table: Option<&TableName>) -> Result<Vec<LaneStatus>> {
-    let mut places: Vec<(String, Option<String>)> = Vec::new();
+/// Each schema that has this state table, with the name of the one table that is asked about, if one is.
+async fn places_with(
+    connection: &Connection,
+    state_table: &str,
+    table: Option<&TableName>,
+) -> Result<Vec<(Place, Option<String>)>> {
     if let Some(table) = table {
         let place = Place::find(connection, table).await?;
-        places.extend(place.has("semel_pipelines").then_some((place.schema, Some(place.name))));
-    } else {
-        let sql = "SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = 'semel_pipelines' \
-                   AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')";
-        places.extend(connection.rows(sql, &[]).await?.iter().map(|row| (row.get(0), None)));
+        return Ok(place.has(state_table).then(|| (place.clone(), Some(place.name))).into_iter().collect());
     }
+    let sql = "SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = $1 \
+               AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')";
+    let mut places = Vec::new();
+    for row in connection.rows(sql, &[(&state_table, Type::TEXT)]).await? {
+        places.push((Place::in_schema(connection, row.get(0), String::new()).await?, None));
+    }
+    Ok(places)
+}
+
+/// The lanes of one table, or of all that this role can see.
+pub async fn lanes(connection: &Connection, table: Option<&TableName>) -> Result<Vec<LaneStatus>> {
     let mut lanes = Vec::new();
-    for (schema, name) in places {
-        let prefix = quote(&schema) + ".";
+    for (place, name) in places_with(connection, "semel_pipelines", table).await? {
+        let prefix = place.prefix();
         state::check_version(&connection.query(&state::select_version(&prefix, name.as_deref())).await?)?;
         for row in connection.query(&state::select_lanes(&prefix, name.as_deref())).await? {
             let status = LaneRow::parse(&row)?.status;
-            let marks = connection
-                .query(&Lane::new(&prefix, &status.target, &status.pipeline, status.lane).select_marks())
-                .await?;
+            let lane = Lane::new(&prefix, &status.target, &status.pipeline, status.lane);
+            let rewinds = if place.has(REWINDS) {
+                connection.query(&remarks::select_rewinds(&lane)).await?
+            } else {
+                Vec::new()
+            };
             lanes.push(LaneStatus {
-                position: state::parse_marks(marks)?,
-                target: format!("{schema}.{}", status.target),
+                position: state::parse_marks(connection.query(&lane.select_marks()).await?)?,
+                pending_letters: place.pending_letters(connection, &lane).await?,
+                rewinds: remarks::parse_rewinds(rewinds),
+                target: place.name_of(&status.target),
                 ..status
             });
         }
     }
     Ok(lanes)
+}
+
+/// Each schema numbers its letters by itself, so those of two can't be listed together.
+pub async fn letters(
+    connection: &Connection,
+    table: Option<&TableName>,
+    after: LetterId,
+) -> Result<Vec<StoredLetter>> {
+    let (place, name) = match &places_with(connection, LETTERS, table).await?[..] {
+        [] => return Ok(Vec::new()),
+        [only] => only.clone(),
+        _ => return Err(Error::usage("several schemas have dead letters").hint("add ?table=SCHEMA.TABLE")),
+    };
+    let rows = connection.query(&remarks::select_letters(&place.prefix(), name.as_deref(), after)).await?;
+    let letters = rows.into_iter().map(remarks::parse_letter);
+    letters
+        .map(|letter| letter.map(|letter| StoredLetter { target: place.name_of(&letter.target), ..letter }))
+        .collect()
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use semel_core::{
-    Care, Claim, Claimant, Error, Fence, Outcome, Pipeline, Progress, Records, Refusal, Result, Sink,
+    Care, Claim, Claimant, Error, Fence, Mode, Outcome, Pipeline, Progress, Records, Refusal, Remark, Result,
+    Sink,
 };
 
 use super::{
@@ -13,14 +14,21 @@ use super::{
     connection::Connection,
     copy::Copier,
     place::Place,
-    table::{DIALECT, Table},
+    table::{Known, Table},
+    transaction::Transaction,
     zombies::Badge,
 };
-use crate::sql::state::{self, Lane, LaneRow, Notes};
+use crate::sql::{
+    news::News,
+    remarks,
+    state::{self, Lane, LaneRow, Notes},
+};
 
 pub struct PostgresSink {
     address: Postgres,
     pipeline: Pipeline,
+    news: News,
+    known: Known,
     session: Option<Session>,
     transaction: Option<Transaction>,
 }
@@ -32,22 +40,20 @@ struct Session {
     badge: Badge,
 }
 
-struct Transaction {
-    table: Table,
-    notes: Notes,
-    copier: Copier,
-    care: Care,
-    /// What the user hears if it commits.
-    news: Vec<String>,
-}
-
 fn out_of_turn() -> Error {
     Error::outage("the connection to PostgreSQL has been given up")
 }
 
 impl PostgresSink {
     pub fn new(address: Postgres, pipeline: Pipeline) -> Self {
-        Self { address, pipeline, session: None, transaction: None }
+        Self {
+            address,
+            pipeline,
+            news: News::default(),
+            known: Known::default(),
+            session: None,
+            transaction: None,
+        }
     }
 }
 
@@ -69,8 +75,18 @@ impl Session {
         progress: &Progress,
     ) -> Result<bool> {
         transaction.copier.finish(&self.connection).await?;
+        let may_be_emptied = transaction.mode == Mode::Upsert;
+        let is_emptied = may_be_emptied
+            && catalog::sight(&self.connection, &self.place, false)
+                .await?
+                .is_some_and(|table| table.is_empty);
         self.connection.batch(END_IF_IDLE).await?;
-        for statement in self.lane.move_marks(progress) {
+        for statement in self
+            .lane
+            .move_marks(progress)
+            .into_iter()
+            .chain(is_emptied.then(|| self.lane.write_off(progress)))
+        {
             self.connection.execute(&statement).await?;
         }
         // That this succeeds also shows that the transaction has not failed, so `COMMIT` won't be a rollback.
@@ -111,29 +127,46 @@ impl Sink for PostgresSink {
         if !stored.describes(sighting.as_ref()) {
             return Err(state::changed_under_the_run(&place.to_string()));
         }
-        let notes = Notes::parse(&connection.query(&lane.select_notes()).await?)?;
-        let table = Table::read(connection, place, sighting, &notes).await?;
+        let notes = Notes::parse(&connection.query(&lane.select_notes()).await?)?.about(sighting.as_ref());
+        let table = Table::read(connection, place, sighting, &notes, &self.pipeline, &mut self.known).await?;
+        let mode = self.pipeline.recipe.mode;
         self.transaction =
-            Some(Transaction { table, notes, copier: Copier::default(), care, news: Vec::new() });
+            Some(Transaction { table, notes, copier: Copier::default(), care, mode, created: Vec::new() });
+        self.news.forget_pending();
         Ok(())
     }
 
     async fn write(&mut self, records: Arc<Records>) -> Result<Vec<Refusal>> {
         let (Session { connection, place, lane, .. }, transaction) =
             self.session.as_ref().zip(self.transaction.as_mut()).ok_or_else(out_of_turn)?;
-        let Transaction { table, notes, copier, care, news } = transaction;
-        let fit = table.schema.fit(&records, DIALECT);
-        if !fit.changes.is_empty() || (table.sighting.is_none() && !records.is_empty()) {
+        let Transaction { table, notes, copier, .. } = transaction;
+        let fit = table.schema.fit(&records, table.sighting.is_none());
+        self.news.add(fit.news);
+        if !fit.changes.is_empty() || (table.sighting.is_none() && fit.placements.iter().any(Result::is_ok)) {
             copier.finish(connection).await?;
-            news.extend(table.schema.news(&fit.changes, table.sighting.is_none()));
             table.apply(&fit.changes, connection, place, &self.pipeline, notes).await?;
             connection.execute(&lane.store_notes(notes)).await?;
         }
-        copier.write(connection, table, &records, &fit.columns, *care).await
+        transaction.write(connection, &records, &fit.placements).await
+    }
+
+    async fn remark(&mut self, remark: Remark) -> Result<()> {
+        let (Session { connection, place, lane, .. }, transaction) =
+            self.session.as_ref().zip(self.transaction.as_mut()).ok_or_else(out_of_turn)?;
+        transaction.copier.finish(connection).await?;
+        let table = remarks::table_of(&remark);
+        if !place.has(table) && !transaction.created.contains(&table) {
+            place.create_state_table(connection, table).await?;
+            transaction.created.push(table);
+        }
+        for statement in remarks::statements(lane, remark) {
+            remarks::check_changed(connection.execute(&statement).await?)?;
+        }
+        Ok(())
     }
 
     async fn commit(&mut self, fence: &Fence, progress: &Progress) -> Outcome {
-        let Some((session, mut transaction)) = self.session.take().zip(self.transaction.take()) else {
+        let Some((mut session, mut transaction)) = self.session.take().zip(self.transaction.take()) else {
             return Outcome::RolledBack(out_of_turn());
         };
         match session.prepare(&mut transaction, fence, progress).await {
@@ -143,7 +176,8 @@ impl Sink for PostgresSink {
         }
         match session.connection.commit().await {
             Ok(()) => {
-                transaction.news.iter().for_each(|news| tracing::info!("{news}"));
+                self.news.tell();
+                session.place.state_tables.extend(transaction.created.into_iter().map(str::to_owned));
                 self.session = Some(session);
                 Outcome::Committed
             }

@@ -3,18 +3,31 @@
 use semel_core::{ColumnType, Pipeline, Result};
 
 use super::{
-    catalog::{self, Absent, Attribute},
+    catalog::{self, Absent, Attribute, Traits},
     connection::{Connection, literal},
     kinds::Kind,
     place::Place,
 };
 use crate::sql::{
-    quote,
+    not_created, quote,
     schema::{self, Change, Column, Dialect},
     state::{self, Notes, Sighting},
 };
 
-pub const DIALECT: Dialect = Dialect { columns_max: 1_600, name_bytes_max: 63, ignores_case: false };
+pub const DIALECT: Dialect = Dialect {
+    columns_max: 1_600,
+    name_bytes_max: 63,
+    ignores_case: false,
+    reserved: &["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"],
+    sums_start_as: ColumnType::Decimal,
+};
+
+/// The columns as they were last read, which takes longer than the rest of a small transaction.
+#[derive(Default)]
+pub struct Known {
+    fingerprint: String,
+    columns: Vec<(Column, Attribute)>,
+}
 
 pub struct Table {
     pub schema: schema::Table,
@@ -23,11 +36,23 @@ pub struct Table {
     /// `None` while it doesn't exist.
     pub sighting: Option<Sighting>,
     pub quoted: String,
+    pub takes_copy: bool,
+    /// See [`Traits::is_plain`].
+    pub is_plain: bool,
 }
 
 fn attribute(column: ColumnType) -> Attribute {
     let (sql_type, kind) = Kind::ours(column);
-    Attribute { sql_type: sql_type.to_owned(), kind, absent: Absent::Null }
+    let (sql_type, bare_type) = (sql_type.to_owned(), sql_type.to_owned());
+    Attribute {
+        sql_type,
+        kind,
+        absent: Absent::Null,
+        bare_type,
+        is_not_null: false,
+        is_unique: false,
+        is_watched: false,
+    }
 }
 
 impl Table {
@@ -36,24 +61,24 @@ impl Table {
         place: &Place,
         sighting: Option<Sighting>,
         notes: &Notes,
+        pipeline: &Pipeline,
+        known: &mut Known,
     ) -> Result<Self> {
-        let is_ours = sighting
-            .as_ref()
-            .is_none_or(|found| notes.created.as_ref().is_some_and(|id| state::is_same_table(id, &found.id)));
+        let Traits { takes_copy, is_plain, fingerprint } = catalog::traits(connection, place).await?;
+        if fingerprint != known.fingerprint {
+            *known = Known { fingerprint, columns: catalog::attributes(connection, place).await? };
+        }
         let mut schema =
-            schema::Table { name: place.to_string(), columns: Vec::new(), adds_columns: is_ours };
+            schema::Table::new(place.to_string(), DIALECT, pipeline, sighting.is_none() || notes.created);
         let mut attributes = Vec::new();
-        for (column, mut found) in catalog::attributes(connection, place).await? {
-            let inferred = notes
-                .columns
-                .get(&column.name)
-                .copied()
-                .filter(|ours| is_ours && Kind::ours(*ours).0 == found.sql_type);
+        for (column, mut found) in known.columns.iter().cloned() {
+            let inferred =
+                notes.columns.get(&column.name).copied().filter(|ours| Kind::ours(*ours).0 == found.sql_type);
             found.kind = inferred.map_or(found.kind, |ours| Kind::ours(ours).1);
             schema.columns.push(Column { inferred, ..column });
             attributes.push(found);
         }
-        Ok(Self { schema, attributes, sighting, quoted: place.quoted() })
+        Ok(Self { schema, attributes, sighting, quoted: place.quoted(), takes_copy, is_plain })
     }
 
     /// Makes changes that [`schema::Table::fit`] has planned, in one statement, so the table is rewritten once.
@@ -66,8 +91,8 @@ impl Table {
         notes: &mut Notes,
     ) -> Result<()> {
         let (is_new, mut clauses) = (self.sighting.is_none(), Vec::new());
-        if is_new {
-            notes.columns.clear();
+        if is_new && !pipeline.creates {
+            return Err(not_created(&self.schema.name));
         }
         for change in changes {
             let (Change::Add { column, to } | Change::Widen { column, to, .. }) = *change;
@@ -84,9 +109,15 @@ impl Table {
                 }
             });
             self.attributes.resize(self.attributes.len().max(column + 1), attribute(to));
+            let Attribute { sql_type, kind, bare_type, .. } = attribute(to);
             self.attributes[column] =
-                Attribute { absent: self.attributes[column].absent.clone(), ..attribute(to) };
+                Attribute { sql_type, kind, bare_type, ..self.attributes[column].clone() };
             notes.columns.insert(self.schema.columns[column].name.clone(), to);
+        }
+        if is_new && !pipeline.recipe.row_key().is_empty() {
+            let key: Vec<String> =
+                self.schema.key()?.iter().map(|column| quote(&self.schema.columns[*column].name)).collect();
+            clauses.push(format!("PRIMARY KEY ({})", key.join(", ")));
         }
         let (table, clauses) = (&self.quoted, clauses.join(", "));
         if is_new {
@@ -96,7 +127,7 @@ impl Table {
                 .await
                 .map_err(state::raced)?;
             self.sighting = catalog::sight(connection, place, false).await?;
-            notes.created = self.sighting.as_ref().map(|table| table.id.clone());
+            (notes.id, notes.created) = (self.sighting.clone().unwrap_or_default().id, true);
         } else if !clauses.is_empty() {
             connection.long_batch(&format!("ALTER TABLE {table} {clauses}")).await?;
         }

@@ -1,4 +1,4 @@
-//! The two formats of `COPY`.
+//! Values as they travel: in the two formats of `COPY`, and in arrays.
 
 use std::borrow::Cow;
 
@@ -65,6 +65,33 @@ fn sized(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// An array of one dimension, in binary.
+pub fn array<'a>(element: u32, items: impl ExactSizeIterator<Item = &'a Datum<'a>>) -> Vec<u8> {
+    let mut out = Vec::with_capacity(20 + 16 * items.len());
+    // Dimensions, whether there may be nulls, the type, the length, and the first index.
+    [1, 1, element, items.len() as u32, 1].iter().for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
+    items.for_each(|item| item.push_binary(&mut out));
+    out
+}
+
+/// Bytes that are equal for values that the server takes for equal. `loosely` allows for its own ideas of text.
+pub fn push_key(datum: &Datum<'_>, loosely: bool, out: &mut Vec<u8>) {
+    match datum {
+        Datum::Numeric(number) => {
+            let digits: Vec<u8> = number
+                .digits()
+                .skip_while(|digit| *digit == 0)
+                .take((number.whole_digits_needed() + number.scale_needed()).max(0) as usize)
+                .collect();
+            out.push(u8::from(number.negative && !digits.is_empty()));
+            out.extend_from_slice(&number.whole_digits_needed().to_be_bytes());
+            sized(&digits, out);
+        }
+        Datum::Text(text) if loosely => sized(text.trim().to_lowercase().as_bytes(), out),
+        _ => datum.push_binary(out),
+    }
+}
+
 /// An `integer` or a `bigint`, in binary.
 #[inline]
 pub fn push_integer(integer: i32, bytes: u8, out: &mut Vec<u8>) {
@@ -89,6 +116,7 @@ impl Datum<'_> {
             Self::Float4(float) => sized(&float.to_be_bytes(), out),
             Self::Float8(float) => sized(&float.to_be_bytes(), out),
             Self::Numeric(number) => push_numeric(number, out),
+            Self::NotANumber => sized(&[0, 0, 0, 0, 0xc0, 0, 0, 0], out),
             Self::Date(days @ (i32::MIN | i32::MAX)) => sized(&days.to_be_bytes(), out),
             Self::Date(days) => sized(&(days - EPOCH_DAYS).to_be_bytes(), out),
             Self::Timestamp(micros) => sized(&(micros - EPOCH_MICROS).to_be_bytes(), out),
@@ -117,6 +145,7 @@ impl Datum<'_> {
             Self::Float4(float) => format!("{float:e}").into(),
             Self::Float8(float) => format!("{float:e}").into(),
             Self::Numeric(number) => number.to_json().into(),
+            Self::NotANumber => "NaN".into(),
             Self::Date(days) => after(i64::from(*days) * 86_400_000_000).date().to_string().into(),
             Self::Timestamp(micros) => format!("{}+00", after(*micros)).into(),
             Self::Uuid(uuid) => format!("{uuid:032x}").into(),

@@ -1,9 +1,14 @@
 //! Matches fields to a table's columns, and decides how the table must change to hold them.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
-use semel_core::{ColumnType, Error, Records, Result, Shape};
-use semel_formats::types::types_needed;
+use semel_core::{ColumnType, Error, NewColumns, Pipeline, Records, Result, Shape};
+use semel_formats::{
+    names::{self, loose_name},
+    read::excerpt,
+    types::types_needed,
+};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// What a database allows.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +17,21 @@ pub struct Dialect {
     pub name_bytes_max: usize,
     /// Whether names that differ only in ASCII letter case are the same column.
     pub ignores_case: bool,
+    /// Names that no column may have.
+    pub reserved: &'static [&'static str],
+    /// The narrowest type of a new column that takes sums.
+    pub sums_start_as: ColumnType,
+}
+
+impl Dialect {
+    /// The name of a field's column. One that is too long keeps its start, and a hash of all of it.
+    fn column_name(self, field: &str) -> Cow<'_, str> {
+        if field.len() > self.name_bytes_max {
+            let start = &field[..field.floor_char_boundary(self.name_bytes_max - 9)];
+            return format!("{start}_{:08x}", xxh3_64(field.as_bytes()) as u32).into();
+        }
+        if self.reserved.contains(&field) { format!("{field}_").into() } else { field.into() }
+    }
 }
 
 /// A column, as far as matching needs to know it.
@@ -28,8 +48,10 @@ pub struct Column {
 pub struct Table {
     pub name: String,
     pub columns: Vec<Column>,
-    /// Whether a new field gets a new column, as it does in a table that we created.
-    pub adds_columns: bool,
+    dialect: Dialect,
+    new_columns: NewColumns,
+    key: Vec<String>,
+    sums: Vec<String>,
 }
 
 /// A change to make before the records are written. The index is into [`Table::columns`].
@@ -39,24 +61,72 @@ pub enum Change {
     Widen { column: usize, from: ColumnType, to: ColumnType },
 }
 
+/// A field of a shape, and its column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub field: usize,
+    pub column: usize,
+}
+
+/// For each shape, where its fields go, or why records of that shape are refused.
+pub type Placements = [Result<Vec<Slot>>];
+
 /// How some records go into a table.
 #[derive(Debug)]
 pub struct Fit {
-    /// For each shape, the column of each field, or why records of that shape are refused.
-    pub columns: Vec<Result<Vec<usize>>>,
+    pub placements: Vec<Result<Vec<Slot>>>,
     pub changes: Vec<Change>,
+    /// What the user should hear.
+    pub news: Vec<String>,
 }
 
 impl Table {
-    /// Fits records to the table, and updates `self` as if the changes had been made.
-    pub fn fit(&mut self, records: &Records, dialect: Dialect) -> Fit {
+    /// A table with no columns yet.
+    pub fn new(name: String, dialect: Dialect, pipeline: &Pipeline, is_ours: bool) -> Self {
+        let usual = if is_ours && pipeline.creates { NewColumns::Add } else { NewColumns::Stop };
+        let (key, sums) = (pipeline.recipe.row_key().to_vec(), pipeline.recipe.sum.clone());
+        Self {
+            name,
+            columns: Vec::new(),
+            dialect,
+            new_columns: pipeline.new_columns.unwrap_or(usual),
+            key,
+            sums,
+        }
+    }
+
+    /// The columns of the key, in a mode that has one.
+    pub fn key(&self) -> Result<Vec<usize>> {
+        let columns = self.key.iter().map(|name| {
+            names::find(self.columns.iter().map(|column| &column.name), &self.dialect.column_name(name))
+                .ok_or_else(|| {
+                    Error::usage(format!("--key names {name:?}, which is no column of table {}", self.name))
+                })
+        });
+        columns.collect()
+    }
+
+    /// Fits records to the table, and updates `self` as if the changes had been made. A table that `is_new`
+    /// takes its columns from the first record, whatever it does with later fields.
+    pub fn fit(&mut self, records: &Records, is_new: bool) -> Fit {
         let before: Vec<Option<ColumnType>> = self.columns.iter().map(|column| column.inferred).collect();
-        let columns: Vec<_> = records.shapes().iter().map(|shape| self.place(shape, dialect)).collect();
+        let (mut placements, mut news) = (vec![None; records.shapes().len()], Vec::new());
+        for record in records.iter() {
+            placements[record.shape_index()].get_or_insert_with(|| {
+                let policy =
+                    if is_new && self.columns.is_empty() { NewColumns::Add } else { self.new_columns };
+                self.place(record.shape(), policy, &mut news)
+            });
+        }
+        let placements: Vec<Result<Vec<Slot>>> = placements
+            .into_iter()
+            .map(|placement| placement.unwrap_or_else(|| Err(Error::failed("no record has this shape"))))
+            .collect();
         if self.columns.iter().any(|column| column.inferred.is_some()) {
-            for (indexes, needed) in columns.iter().zip(types_needed(records)) {
-                for (index, needed) in indexes.iter().flatten().zip(needed) {
-                    let inferred = &mut self.columns[*index].inferred;
-                    *inferred = inferred.map(|so_far| so_far.widen(needed));
+            for (slots, needed) in placements.iter().zip(types_needed(records)) {
+                for slot in slots.iter().flatten() {
+                    let inferred = &mut self.columns[slot.column].inferred;
+                    *inferred = inferred.map(|so_far| so_far.widen(needed[slot.field]));
                 }
             }
         }
@@ -67,151 +137,167 @@ impl Table {
                 Some(from) => from.filter(|from| *from != to).map(|from| Change::Widen { column, from, to }),
             }
         });
-        Fit { columns, changes: changes.collect() }
+        let changes: Vec<Change> = changes.collect();
+        news.extend(changes.iter().filter_map(|change| self.describe(*change, is_new)));
+        Fit { placements, changes, news }
     }
 
-    /// What the user should hear about changes once they are committed.
-    pub fn news(&self, changes: &[Change], is_new: bool) -> Vec<String> {
+    pub fn describe(&self, change: Change, is_new: bool) -> Option<String> {
         let (table, name) = (&self.name, |column: usize| &self.columns[column].name);
-        if is_new {
-            return vec![format!("created table {table}")];
-        }
-        let news = changes.iter().filter_map(|change| match *change {
+        match change {
+            _ if is_new => Some(format!("created table {table}")),
             Change::Add { column, .. } => Some(format!("added column {:?} to table {table}", name(column))),
             Change::Widen { from: ColumnType::Undecided, .. } => None,
             Change::Widen { column, from, to } => {
                 Some(format!("widened column {:?} from {from} to {to}", name(column)))
             }
-        });
-        news.collect()
+        }
     }
 
     /// Finds each field's column: the one of that name, else the only one spelled alike, else a new one.
-    fn place(&mut self, shape: &Shape, dialect: Dialect) -> Result<Vec<usize>> {
-        let by_name: HashMap<&str, usize> =
-            self.columns.iter().enumerate().map(|(index, column)| (column.name.as_str(), index)).collect();
-        let mut found: Vec<Option<usize>> =
-            shape.iter().map(|field| by_name.get(field.name.as_str()).copied()).collect();
-        if found.contains(&None) {
-            self.match_loosely(shape, &mut found);
+    fn place(&mut self, shape: &Shape, policy: NewColumns, news: &mut Vec<String>) -> Result<Vec<Slot>> {
+        let (columns_before, mut slots) = (self.columns.len(), Vec::new());
+        for (field, found) in self.match_fields(shape).into_iter().enumerate() {
+            let name = &shape[field].name;
+            let column = match (found.map(|column| (column, self.columns[column].is_generated)), policy) {
+                (Some((column, false)), _) => Ok(column),
+                (_, NewColumns::Ignore) if names::find(self.sums.iter(), name).is_none() => continue,
+                (Some(_), _) => Err("is a generated column, which takes no value".to_owned()),
+                (None, NewColumns::Add) => self.add(name),
+                (None, _) => Err(format!("has no column in table {}", self.name)),
+            };
+            let column = column.map_err(|why| {
+                self.columns.truncate(columns_before);
+                Error::bad_record(format!("field {} {why}", excerpt(name)))
+                    .hint("change the table, or pass --new-columns add or --new-columns ignore")
+            })?;
+            if self.columns[column].inferred.is_some() && self.columns[column].name != *name {
+                news.push(format!("field {} goes to column {:?}", excerpt(name), self.columns[column].name));
+            }
+            slots.push(Slot { field, column });
         }
-        if let Some(column) =
-            found.iter().flatten().map(|index| &self.columns[*index]).find(|column| column.is_generated)
-        {
-            return Err(Error::bad_record(format!(
-                "column {:?} is generated, and takes no value",
-                column.name
-            )));
-        }
-        let columns_before = self.columns.len();
-        let placed: Result<Vec<usize>> = (shape.iter().zip(found))
-            .map(|(field, found)| found.map_or_else(|| self.add(&field.name, dialect), Ok))
-            .collect();
-        if placed.is_err() {
-            self.columns.truncate(columns_before);
-        }
-        placed
+        Ok(slots)
     }
 
-    fn match_loosely(&self, shape: &Shape, found: &mut [Option<usize>]) {
-        let mut free: HashMap<String, Vec<usize>> = HashMap::new();
-        for (index, column) in
-            self.columns.iter().enumerate().filter(|(index, _)| !found.contains(&Some(*index)))
-        {
-            free.entry(loose_name(&column.name)).or_default().push(index);
-        }
-        for (field, found) in shape.iter().zip(found).filter(|(_, found)| found.is_none()) {
-            if let Some([only]) = free.remove(&loose_name(&field.name)).as_deref() {
-                *found = Some(*only);
+    fn match_fields(&self, shape: &Shape) -> Vec<Option<usize>> {
+        let mut free: HashMap<&str, usize> =
+            self.columns.iter().enumerate().map(|(index, column)| (column.name.as_str(), index)).collect();
+        // The database itself cuts a long name when the user creates its column.
+        let cut = |name: &str| name.floor_char_boundary(self.dialect.name_bytes_max);
+        let exact = shape.iter().map(|field| {
+            free.remove(&*self.dialect.column_name(&field.name))
+                .or_else(|| free.remove(&field.name[..cut(&field.name)]))
+        });
+        let mut found: Vec<Option<usize>> = exact.collect();
+        if found.contains(&None) {
+            let mut alike: HashMap<String, Vec<usize>> = HashMap::new();
+            free.into_iter().for_each(|(name, index)| alike.entry(loose_name(name)).or_default().push(index));
+            for (field, found) in shape.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {
+                *found = alike
+                    .remove(&loose_name(&field.name))
+                    .filter(|columns| columns.len() == 1)
+                    .map(|only| only[0]);
             }
         }
+        found
     }
 
-    fn add(&mut self, name: &str, dialect: Dialect) -> Result<usize> {
-        let refuse = |why: String| Error::bad_record(format!("field {name:?} {why}"));
-        if !self.adds_columns {
-            return Err(refuse(format!("has no column in table {}", self.name))
-                .hint("add the column to the table, and run again"));
+    /// The error says why the field can have no column.
+    fn add(&mut self, field: &str) -> Result<usize, String> {
+        let name = self.dialect.column_name(field).into_owned();
+        if name.is_empty() || name.contains('\0') {
+            return Err("can't name a column: it is empty, or has a NUL".to_owned());
         }
-        if name.is_empty() || name.contains('\0') || name.len() > dialect.name_bytes_max {
-            let most = dialect.name_bytes_max;
-            return Err(refuse(format!("can't name a column: a name has 1 to {most} bytes, and no NUL")));
-        }
-        if self.columns.len() >= dialect.columns_max {
-            return Err(refuse(format!(
+        if self.columns.len() >= self.dialect.columns_max {
+            return Err(format!(
                 "would take the table past its limit of {} columns",
-                dialect.columns_max
-            )));
+                self.dialect.columns_max
+            ));
         }
-        let twin =
-            self.columns.iter().find(|column| dialect.ignores_case && column.name.eq_ignore_ascii_case(name));
-        if let Some(twin) = twin {
-            return Err(refuse(format!(
-                "and field {:?} would share a column: letter case is ignored",
-                twin.name
-            )));
+        let is_twin = |column: &&Column| {
+            column.name == name || (self.dialect.ignores_case && column.name.eq_ignore_ascii_case(&name))
+        };
+        if let Some(twin) = self.columns.iter().find(is_twin) {
+            return Err(format!("and field {:?} would share a column", twin.name));
         }
-        self.columns.push(Column {
-            name: name.to_owned(),
-            inferred: Some(ColumnType::Undecided),
-            is_generated: false,
-        });
+        let start = names::find(self.sums.iter(), field)
+            .map_or(ColumnType::Undecided, |_| self.dialect.sums_start_as);
+        self.columns.push(Column { name, inferred: Some(start), is_generated: false });
         Ok(self.columns.len() - 1)
     }
 }
 
-/// A name without its letter case and spacing: `Order ID`, `order_id` and `orderId` are alike.
-fn loose_name(name: &str) -> String {
-    let kept = name.chars().filter(|letter| !letter.is_whitespace() && !matches!(letter, '_' | '-'));
-    kept.flat_map(char::to_lowercase).collect()
-}
-
 #[cfg(test)]
 mod tests {
-    use semel_core::{Field, Place, SplitId, Value};
+    use semel_core::{ColumnType::*, Value};
+    use semel_testkit::{data::records, writer::pipeline};
 
     use super::*;
 
-    const DIALECT: Dialect = Dialect { columns_max: 3, name_bytes_max: 10, ignores_case: true };
+    const DIALECT: Dialect = Dialect {
+        columns_max: 3,
+        name_bytes_max: 12,
+        ignores_case: true,
+        reserved: &["xmin"],
+        sums_start_as: Decimal,
+    };
 
-    fn record(fields: &[(&str, &str)]) -> Records {
-        let mut records = Records::new(SplitId("s".into()), "s".into());
-        let shape = fields.iter().map(|(name, _)| Field { name: name.to_string(), declared: None }).collect();
-        let shape = records.add_shape(shape);
-        fields.iter().for_each(|(_, cell)| records.push_value(Value::Untyped(cell)));
-        records.end_record(shape, Place::Line(1), None);
-        records
+    fn fit(table: &mut Table, fields: &[(&str, &str)]) -> Fit {
+        table.fit(
+            &records(&[fields.iter().map(|(name, cell)| (*name, Value::Untyped(cell))).collect::<Vec<_>>()]),
+            false,
+        )
+    }
+
+    fn columns(fit: &Fit) -> Vec<usize> {
+        fit.placements[0].iter().flatten().map(|slot| slot.column).collect()
     }
 
     #[test]
     fn our_table_grows_and_widens() {
-        use ColumnType::*;
-        let mut table = Table { name: "t".into(), columns: Vec::new(), adds_columns: true };
+        let mut table = Table::new("t".into(), DIALECT, &pipeline("p"), true);
+        assert_eq!(fit(&mut table, &[("a", "1")]).changes, [Change::Add { column: 0, to: Integer }]);
+        let second = fit(&mut table, &[("_a", "x"), ("A", "1.5")]);
+        assert_eq!((columns(&second), &*second.news[0]), (vec![1, 0], "field \"A\" goes to column \"a\""));
         assert_eq!(
-            table.fit(&record(&[("a", "1")]), DIALECT).changes,
-            [Change::Add { column: 0, to: Integer }]
-        );
-        let fit = table.fit(&record(&[("b", "x"), ("A", "1.5")]), DIALECT);
-        assert_eq!(fit.columns, [Ok(vec![1, 0])]);
-        assert_eq!(
-            fit.changes,
+            second.changes,
             [Change::Widen { column: 0, from: Integer, to: Decimal }, Change::Add { column: 1, to: Text }]
         );
-        for fields in
-            [[("c", "1"), ("d", "1")], [("b", "1"), ("B", "1")], [("a", "1"), ("much_too_long", "1")]]
-        {
-            let fit = table.fit(&record(&fields), DIALECT);
-            assert!(fit.columns[0].is_err() && fit.changes.is_empty(), "{fields:?}");
+        for fields in [[("c", "1"), ("d", "1")], [("a", "1"), ("A", "1")], [("c", "1"), ("", "1")]] {
+            let refused = fit(&mut table, &fields);
+            assert!(refused.placements[0].is_err() && refused.changes.is_empty(), "{fields:?}");
         }
     }
 
     #[test]
-    fn the_users_table_never_changes() {
-        let columns = vec![Column { name: "order_id".into(), inferred: None, is_generated: false }];
-        let mut table = Table { name: "t".into(), columns, adds_columns: false };
-        let fit = table.fit(&record(&[("Order ID", "x")]), DIALECT);
-        assert_eq!((fit.columns, fit.changes), (vec![Ok(vec![0])], vec![]));
-        let error = table.fit(&record(&[("other", "x")]), DIALECT).columns.remove(0).unwrap_err();
-        assert_eq!(error.message, "field \"other\" has no column in table t");
+    fn a_name_that_the_database_refuses_gets_another_for_good() {
+        let mut table = Table::new("t".into(), DIALECT, &pipeline("p"), true);
+        for _ in 0..2 {
+            assert_eq!(
+                columns(&fit(
+                    &mut table,
+                    &[("xmin", "1"), ("a long question 1", "1"), ("a long question 2", "1")]
+                )),
+                [0, 1, 2]
+            );
+        }
+        assert_eq!(table.columns[0].name, "xmin_");
+        assert!(table.columns.iter().all(|column| column.name.len() <= 12));
+    }
+
+    #[test]
+    fn the_users_table_changes_only_when_asked_to() {
+        for (new_columns, expected) in
+            [(None, &[][..]), (Some(NewColumns::Ignore), &[0]), (Some(NewColumns::Add), &[0, 1])]
+        {
+            let mut table =
+                Table::new("t".into(), DIALECT, &Pipeline { new_columns, ..pipeline("p") }, false);
+            table.columns.push(Column { name: "order_id".into(), inferred: None, is_generated: false });
+            let found = fit(&mut table, &[("Order ID", "x"), ("other", "x")]);
+            assert_eq!(
+                (&columns(&found)[..], found.changes.len()),
+                (expected, expected.len().saturating_sub(1))
+            );
+        }
     }
 }

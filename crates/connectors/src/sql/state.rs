@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use semel_core::{
     Claim, ColumnType, Error, Found, LaneId, LaneStatus, Nonce, Owner, Pipeline, PipelineName, Position,
-    Progress, Recipe, Result, StoredLane, Target, Token, Totals,
+    Progress, Result, StoredLane, Target, Token, Totals,
 };
 use serde::{Deserialize, Serialize};
 
+use super::remarks::{LETTERS, REWINDS};
+
 /// Each table's name and definition.
-pub const TABLES: [(&str, &str); 3] = [
+const TABLES: [(&str, &str); 3] = [
     (
         "semel_pipelines",
         "(target text NOT NULL, pipeline text NOT NULL, lane bigint NOT NULL, version bigint NOT NULL, \
@@ -36,6 +38,7 @@ const IS_LANE: &str = "target = $1 AND pipeline = $2 AND lane = $3";
 pub enum Cell {
     Integer(i64),
     Text(String),
+    Bytes(Vec<u8>),
 }
 
 /// SQL whose parameters, `$1` and so on, first appear in order, since that is how SQLite numbers them.
@@ -49,27 +52,52 @@ pub struct Statement {
 #[derive(Clone, Debug)]
 pub struct Lane {
     /// What goes before the name of a state table: nothing, or a quoted schema and a dot.
-    prefix: String,
-    key: [Cell; 3],
+    pub(super) prefix: String,
+    pub(super) key: [Cell; 3],
 }
 
-fn text(text: &str) -> Cell {
+pub(super) fn text(text: &str) -> Cell {
     Cell::Text(text.to_owned())
 }
 
-fn count(count: u64) -> Cell {
+pub(super) fn count(count: u64) -> Cell {
     Cell::Integer(count.cast_signed())
 }
 
-fn now() -> Cell {
+pub(super) fn now() -> Cell {
     Cell::Text(format!("{:.3}", jiff::Timestamp::now()))
+}
+
+/// The state tables that a pipeline needs from its first claim on.
+pub fn needed_tables(pipeline: &Pipeline) -> impl Iterator<Item = &'static str> {
+    TABLES.map(|(table, _)| table).into_iter().chain(pipeline.dead_letters_max.map(|_| LETTERS))
+}
+
+/// A state table's definition: see [`remarks::definition`](super::remarks::definition).
+pub fn definition(table: &str, id: &str, bytes: &str) -> String {
+    let known = TABLES.iter().find(|(known, _)| *known == table);
+    known.map_or_else(
+        || super::remarks::definition(table, id, bytes),
+        |(_, definition)| (*definition).to_owned(),
+    )
+}
+
+/// What `explain` says of a keyed mode.
+pub fn key_needs(table: &str, pipeline: &Pipeline) -> Option<String> {
+    let key = pipeline.recipe.row_key();
+    (!key.is_empty())
+        .then(|| format!("A unique index on ({}) in {table}, which a new table gets.", key.join(", ")))
 }
 
 /// Refuses a name that is taken by a state table.
 pub fn check_target_name(name: &str) -> Result<()> {
     if name.is_empty()
         || name.contains('\0')
-        || TABLES.iter().any(|(ours, _)| ours.eq_ignore_ascii_case(name))
+        || TABLES
+            .iter()
+            .map(|(ours, _)| *ours)
+            .chain([LETTERS, REWINDS])
+            .any(|ours| ours.eq_ignore_ascii_case(name))
     {
         return Err(Error::usage(format!("{name:?} can't be the name of the table"))
             .hint("name another with ?table="));
@@ -130,7 +158,7 @@ impl Lane {
             count(owner.token.0),
             Cell::Integer(owner.nonce.0),
             text(source),
-            text(&recipe.0),
+            Cell::Text(serde_json::to_string(recipe).expect("a recipe is plain data")),
         ];
         let counts =
             [totals.read, totals.written, totals.dead_letters, totals.commits, *splits, *written_off]
@@ -182,6 +210,26 @@ impl Lane {
         Statement { sql, parameters: values.chain(self.key.iter().cloned()).chain(fence).collect() }
     }
 
+    /// For a commit whose own deletions have left the table empty, which must not look like a loss.
+    pub fn write_off(&self, progress: &Progress) -> Statement {
+        let sql = format!(
+            "UPDATE {}semel_pipelines SET written_off = {} WHERE {IS_LANE}",
+            self.prefix,
+            progress.totals.written.cast_signed()
+        );
+        self.keyed(sql, [])
+    }
+
+    /// The former name of the table with this id, if this pipeline has run on it under another.
+    #[cfg(feature = "postgres")]
+    pub fn select_former_name(&self, target_id: &str) -> Statement {
+        let sql = format!(
+            "SELECT target FROM {}semel_pipelines WHERE target <> $1 AND pipeline = $2 AND lane = $3 AND target_id = $4",
+            self.prefix
+        );
+        self.keyed(sql, [text(target_id)])
+    }
+
     pub fn select_notes(&self) -> Statement {
         let sql = format!("SELECT notes FROM {}semel_tables WHERE target = $1", self.prefix);
         Statement { sql, parameters: vec![self.key[0].clone()] }
@@ -206,7 +254,7 @@ pub struct LaneRow {
     pub target_id: String,
 }
 
-fn damaged(table: &str) -> Error {
+pub(super) fn damaged(table: &str) -> Error {
     Error::changed(format!("table {table} holds a row that semel didn't write"))
         .hint("restore it from a backup")
 }
@@ -253,7 +301,7 @@ impl LaneRow {
             version: u32::try_from(*version).unwrap_or(u32::MAX),
             owner: Owner { token: Token(token), nonce: Nonce(*nonce) },
             source: source.clone(),
-            recipe: Recipe(recipe.clone()),
+            recipe: serde_json::from_str(recipe).map_err(|_| damaged("semel_pipelines"))?,
             totals: Totals { read, written, dead_letters, commits },
             splits,
             written_off,
@@ -261,7 +309,16 @@ impl LaneRow {
         let (pipeline, lane) = (PipelineName(pipeline.clone()), LaneId(*lane as u32));
         let (target, position, updated) = (target.clone(), Position::new(), updated.clone());
         Ok(Self {
-            status: LaneStatus { target, pipeline, lane, stored, position, updated },
+            status: LaneStatus {
+                target,
+                pipeline,
+                lane,
+                stored,
+                position,
+                updated,
+                pending_letters: 0,
+                rewinds: Vec::new(),
+            },
             target_id: target_id.clone(),
         })
     }
@@ -292,8 +349,10 @@ pub struct Notes {
     version: u32,
     /// The pipelines that have run on it. One that is named here and has no lane has lost its position.
     pub pipelines: BTreeSet<PipelineName>,
-    /// If we created it, its id.
-    pub created: Option<String>,
+    /// The id of the table that the rest is about.
+    pub id: String,
+    /// Whether we created it.
+    pub created: bool,
     /// The columns whose types we chose, and may widen.
     pub columns: BTreeMap<String, ColumnType>,
 }
@@ -301,12 +360,25 @@ pub struct Notes {
 impl Notes {
     const VERSION: u32 = 1;
 
+    /// The notes as they apply to this table. Another one that has taken its name has none of its history.
+    pub fn about(self, table: Option<&Sighting>) -> Self {
+        let id = table.map(|table| table.id.clone());
+        if id
+            .as_ref()
+            .is_some_and(|id| self.id == *id || (!self.id.is_empty() && is_same_table(&self.id, id)))
+        {
+            return Self { id: id.unwrap_or_default(), ..self };
+        }
+        Self { id: id.unwrap_or_default(), created: false, columns: BTreeMap::new(), ..self }
+    }
+
     pub fn parse(rows: &[Vec<Cell>]) -> Result<Self> {
         let Some([Cell::Text(json)]) = rows.first().map(Vec::as_slice) else {
             return Ok(Self {
                 version: Self::VERSION,
                 pipelines: BTreeSet::new(),
-                created: None,
+                id: String::new(),
+                created: false,
                 columns: BTreeMap::new(),
             });
         };
@@ -349,7 +421,7 @@ pub struct Survey {
     pub target: Target,
     position: Position,
     notes: Notes,
-    target_id: String,
+    pub table: Option<Sighting>,
 }
 
 impl Survey {
@@ -371,7 +443,7 @@ impl Survey {
             }
             _ => Target::Filled,
         };
-        Self { lane, target, position, notes, target_id: table.unwrap_or_default().id }
+        Self { lane, target, position, notes, table }
     }
 
     pub fn found<'a>(&self, target_name: &'a str) -> Found<'a> {
@@ -379,14 +451,25 @@ impl Survey {
         Found { lane, position: self.position.clone(), target: self.target, target_name }
     }
 
+    /// What `--no-create` asks. `exists` says whether a state table does.
+    pub fn check_creation(
+        &self,
+        name: &str,
+        pipeline: &Pipeline,
+        exists: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let missing = needed_tables(pipeline).find(|table| !exists(table));
+        let missing = if self.table.is_none() { Some(name) } else { missing };
+        missing.filter(|_| !pipeline.creates).map_or(Ok(()), |table| Err(super::not_created(table)))
+    }
+
     /// The statements that store a claim.
     pub fn store(&self, lane: &Lane, claim: &Claim, pipeline: &Pipeline) -> Vec<Statement> {
-        let mut notes = self.notes.clone();
+        let mut notes = self.notes.clone().about(self.table.as_ref());
         notes.pipelines.insert(pipeline.name.clone());
-        notes.created =
-            notes.created.filter(|id| is_same_table(id, &self.target_id)).map(|_| self.target_id.clone());
+        let target_id = notes.id.clone();
         let notes = (notes != self.notes).then(|| lane.store_notes(&notes));
-        notes.into_iter().chain([lane.store(&claim.lane, &self.target_id, self.lane.is_none())]).collect()
+        notes.into_iter().chain([lane.store(&claim.lane, &target_id, self.lane.is_none())]).collect()
     }
 }
 

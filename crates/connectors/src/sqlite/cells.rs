@@ -10,7 +10,7 @@ use rusqlite::{
 use semel_core::{ColumnType, Value};
 use semel_formats::{
     number::{Decimal, exact_float, plain_integer},
-    types::{spelled_boolean, type_of},
+    types::spelled_boolean,
     write::json_value,
 };
 
@@ -68,7 +68,7 @@ impl Storage {
             () if has(&["POINT", "INTERVAL"]) => Self::Numeric,
             () if has(&["INT"]) => Self::Integer,
             () if has(&["CHAR", "CLOB", "TEXT"]) => Self::Text,
-            () if has(&["BLOB"]) || sql_type.is_empty() => Self::Any,
+            () if has(&["BLOB"]) || matches!(&*sql_type, "" | "ANY") => Self::Any,
             () if has(&["REAL", "FLOA", "DOUB"]) => Self::Real,
             () if has(&["BOOL"]) => Self::Boolean,
             () if has(&["DEC", "NUM", "MONEY"]) => Self::Number,
@@ -108,9 +108,13 @@ impl Storage {
             (Self::Real | Self::Number, _) if number().is_none() => Err("it is not a number"),
             (Self::Real, _) => real().ok_or("a float would round it"),
             (Self::Numeric, _) if !looks_numeric() => Ok(Stored::Text(text.into())),
-            (Self::Numeric, _) if type_of(Value::Untyped(text)) == ColumnType::Text => {
+            (Self::Numeric, Value::Text(_) | Value::Untyped(_)) if !is_spelled_as_sqlite_would(text) => {
                 Err("SQLite would make a number of it")
             }
+            (Self::Any, Value::Number(_)) => Ok(plain_integer(text)
+                .map(Stored::Integer)
+                .or_else(real)
+                .unwrap_or(Stored::Text(text.into()))),
             (Self::Number | Self::Numeric, _) => integer().or_else(real).ok_or("a float would round it"),
             (_, Value::Number(_) | Value::Untyped(_)) if let Some(integer) = plain_integer(text) => {
                 Ok(Stored::Integer(integer))
@@ -118,4 +122,9 @@ impl Storage {
             _ => Ok(Stored::Text(text.into())),
         }
     }
+}
+
+fn is_spelled_as_sqlite_would(number: &str) -> bool {
+    plain_integer(number).is_some()
+        || (number.contains('.') && number.parse::<f64>().is_ok_and(|real| real.to_string() == number))
 }

@@ -7,11 +7,14 @@ use std::{
 };
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter, types::ValueRef};
-use semel_core::{Error, LaneStatus, Pipeline, Position, Result, limits::WRITER_WAIT};
+use semel_core::{
+    Error, LaneStatus, LetterId, Pipeline, Position, Result, StoredLetter, limits::WRITER_WAIT,
+};
 
 use super::table::Table;
 use crate::{
     address::side_file,
+    sql::remarks::{self, LETTERS, REWINDS},
     sql::state::{self, Cell, Lane, LaneRow, Notes, Statement, Survey},
 };
 
@@ -78,7 +81,12 @@ impl Database {
         let width = prepared.column_count();
         let rows = prepared.query_map(params_from_iter(statement.parameters.iter().map(parameter)), |row| {
             (0..width)
-                .map(|index| row.get(index).map(Cell::Integer).or_else(|_| row.get(index).map(Cell::Text)))
+                .map(|index| {
+                    row.get(index)
+                        .map(Cell::Integer)
+                        .or_else(|_| row.get(index).map(Cell::Text))
+                        .or_else(|_| row.get(index).map(Cell::Bytes))
+                })
                 .collect()
         });
         self.check(rows.and_then(Iterator::collect))
@@ -117,8 +125,28 @@ impl Database {
         self.check_version(Some(&name.to_ascii_lowercase()))?;
         let key = lane_of(name, pipeline);
         let (lane, position, notes) = (self.lane(&key)?, self.position(&key)?, self.notes(&key)?);
-        let sighting = Table::read(self, name, &notes)?.sighting;
+        let sighting = Table::sight(self, name)?;
         Ok(Survey::new(lane, position, notes, sighting, pipeline))
+    }
+
+    pub fn has(&self, table: &str) -> bool {
+        self.connection.table_exists(None, table).unwrap_or(false)
+    }
+
+    pub fn create_state_table(&self, table: &str) -> Result<()> {
+        self.batch(&format!(
+            "CREATE TABLE IF NOT EXISTS {table} {}",
+            state::definition(table, "INTEGER PRIMARY KEY", "blob")
+        ))
+    }
+
+    pub fn pending_letters(&self, lane: &Lane) -> Result<u64> {
+        Ok(remarks::parse_count(&self.query_state(LETTERS, &remarks::count_pending(lane))?))
+    }
+
+    pub fn letters(&self, table: Option<&str>, after: LetterId) -> Result<Vec<StoredLetter>> {
+        let select = remarks::select_letters("", table.map(str::to_ascii_lowercase).as_deref(), after);
+        self.query_state(LETTERS, &select)?.into_iter().map(remarks::parse_letter).collect()
     }
 
     pub fn lanes(&self, table: Option<&str>) -> Result<Vec<LaneStatus>> {
@@ -127,8 +155,12 @@ impl Database {
         let rows = self.query_state("semel_pipelines", &state::select_lanes("", target.as_deref()))?;
         let lanes = rows.iter().map(|row| {
             let status = LaneRow::parse(row)?.status;
+            let lane = Lane::new("", &status.target, &status.pipeline, status.lane);
+            let rewinds = remarks::parse_rewinds(self.query_state(REWINDS, &remarks::select_rewinds(&lane))?);
             Ok(LaneStatus {
-                position: self.position(&Lane::new("", &status.target, &status.pipeline, status.lane))?,
+                position: self.position(&lane)?,
+                pending_letters: self.pending_letters(&lane)?,
+                rewinds,
                 ..status
             })
         });
@@ -140,6 +172,7 @@ fn parameter(cell: &Cell) -> ValueRef<'_> {
     match cell {
         Cell::Integer(integer) => ValueRef::Integer(*integer),
         Cell::Text(text) => ValueRef::Text(text.as_bytes()),
+        Cell::Bytes(bytes) => ValueRef::Blob(bytes),
     }
 }
 

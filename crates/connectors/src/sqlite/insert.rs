@@ -1,9 +1,14 @@
-//! Inserts records, many to a statement.
+//! Writes records, many to a statement. SQLite applies the rows of one statement in order, so a key may repeat.
 
-use semel_core::{Care, Error, ErrorKind, Record, Records, Refusal, Result};
+use std::ops::Range;
+
+use semel_core::{Error, Mode, Record, Records, Refusal, Result};
 
 use super::{cells::Stored, database::Database, table::Table};
-use crate::sql::{misfit, quote};
+use crate::sql::{
+    misfit, missing_unique_index, quote,
+    schema::{Placements, Slot},
+};
 
 /// Beyond this, a statement's size costs more than it saves.
 const ROWS_MAX: usize = 32;
@@ -12,26 +17,30 @@ const PARAMETERS_MAX: usize = 2_000;
 pub struct Inserter<'a> {
     pub database: &'a Database,
     pub table: &'a Table,
-    pub care: Care,
+    pub mode: Mode,
 }
 
 impl Inserter<'_> {
-    /// `columns` has, for each shape, the column of each field.
-    pub fn insert(&self, records: &Records, columns: &[Result<Vec<usize>>]) -> Result<Vec<Refusal>> {
-        let (mut refusals, mut start) = (Vec::new(), 0);
-        while start < records.len() {
-            let shape = records.get(start).shape_index();
-            let end = (start..records.len())
-                .find(|index| records.get(*index).shape_index() != shape)
-                .unwrap_or(records.len());
-            match &columns[shape] {
+    pub fn insert(
+        &self,
+        records: &Records,
+        range: Range<usize>,
+        placements: &Placements,
+    ) -> Result<Vec<Refusal>> {
+        let (mut refusals, mut start) = (Vec::new(), range.start);
+        let kind = |index: usize| (records.get(index).shape_index(), records.get(index).is_tombstone());
+        while start < range.end {
+            let (shape, is_tombstone) = kind(start);
+            let end =
+                (start..range.end).find(|index| kind(*index) != (shape, is_tombstone)).unwrap_or(range.end);
+            match &placements[shape] {
                 Ok(_) if self.table.sighting.is_none() => {
                     let reason = Error::bad_record(
                         "the record has no fields, and SQLite has no table without columns",
                     );
                     refusals.extend((start..end).map(|index| Refusal { index, reason: reason.clone() }));
                 }
-                Ok(columns) => self.insert_run(records, start..end, columns, &mut refusals)?,
+                Ok(slots) => self.insert_run(records, start..end, slots, &mut refusals)?,
                 Err(reason) => {
                     refusals.extend((start..end).map(|index| Refusal { index, reason: reason.clone() }))
                 }
@@ -41,54 +50,90 @@ impl Inserter<'_> {
         Ok(refusals)
     }
 
-    /// Records of one shape. A column that they don't name takes its default.
+    /// Records of one shape. A column that they don't name takes its default, or keeps its value.
     fn insert_run(
         &self,
         records: &Records,
-        run: std::ops::Range<usize>,
-        columns: &[usize],
+        run: Range<usize>,
+        slots: &[Slot],
         refusals: &mut Vec<Refusal>,
     ) -> Result<()> {
-        let rows = PARAMETERS_MAX.checked_div(columns.len()).unwrap_or(1).clamp(1, ROWS_MAX);
-        let is_bulk = self.care == Care::Fast && rows > 1 && run.len() >= rows;
-        let prepare =
-            |rows| self.database.check(self.database.connection.prepare_cached(&self.sql(columns, rows)));
-        let (mut one, mut many) = (prepare(1)?, is_bulk.then(|| prepare(rows)).transpose()?);
-        let mut cells = Vec::with_capacity(rows * columns.len());
+        let rows = PARAMETERS_MAX.checked_div(slots.len()).unwrap_or(1).clamp(1, ROWS_MAX);
+        let is_tombstone = records.get(run.start).is_tombstone();
+        let is_bulk = rows > 1 && run.len() >= rows && !is_tombstone;
+        let delete = || {
+            self.prepare(&format!(
+                "DELETE FROM {} WHERE {}",
+                quote(&self.table.schema.name),
+                self.assignments(slots, " AND ")
+            ))
+        };
+        let mut one = if is_tombstone { delete()? } else { self.prepare(&self.insert_sql(slots, 1)?)? };
+        let mut many = is_bulk.then(|| self.prepare(&self.insert_sql(slots, rows)?)).transpose()?;
+        let mut cells = Vec::with_capacity(rows * slots.len());
         for index in run {
-            if let Err(reason) = self.convert(records.get(index), columns, &mut cells) {
+            if let Err(reason) = self.convert(records.get(index), slots, &mut cells) {
                 refusals.push(Refusal { index, reason });
                 continue;
             }
             match &mut many {
-                Some(_) if cells.len() < rows * columns.len() => continue,
+                Some(_) if cells.len() < rows * slots.len() => continue,
                 Some(many) => self.execute(many, &cells)?,
-                None if self.care == Care::Fast => self.execute(&mut one, &cells)?,
-                None => {
-                    refusals.extend(self.attempt(&mut one, &cells)?.map(|reason| Refusal { index, reason }))
-                }
+                None => self.execute(&mut one, &cells)?,
             }
             cells.clear();
         }
-        cells.chunks(columns.len().max(1)).try_for_each(|row| self.execute(&mut one, row))
+        cells.chunks(slots.len().max(1)).try_for_each(|row| self.execute(&mut one, row))
     }
 
-    fn sql(&self, columns: &[usize], rows: usize) -> String {
-        let table = quote(&self.table.schema.name);
-        if columns.is_empty() {
-            return format!("INSERT INTO {table} DEFAULT VALUES");
+    pub fn prepare(&self, sql: &str) -> Result<rusqlite::CachedStatement<'_>> {
+        match self.database.connection.prepare_cached(sql) {
+            Err(cause) if cause.to_string().contains("ON CONFLICT clause does not match") => {
+                Err(missing_unique_index(&self.table.schema))
+            }
+            prepared => self.database.check(prepared),
         }
-        let names: Vec<String> =
-            columns.iter().map(|column| quote(&self.table.schema.columns[*column].name)).collect();
-        let row = format!("({})", vec!["?"; columns.len()].join(","));
-        format!("INSERT INTO {table} ({}) VALUES {}", names.join(","), vec![row; rows].join(","))
+    }
+
+    pub fn name(&self, column: usize) -> String {
+        quote(&self.table.schema.columns[column].name)
+    }
+
+    /// `"a" = ?`, and so on.
+    pub fn assignments(&self, slots: &[Slot], separator: &str) -> String {
+        slots.iter().map(|slot| self.name(slot.column) + " = ?").collect::<Vec<_>>().join(separator)
+    }
+
+    pub fn insert_sql(&self, slots: &[Slot], rows: usize) -> Result<String> {
+        let (table, key) = (quote(&self.table.schema.name), self.table.schema.key()?);
+        if slots.is_empty() {
+            return Ok(format!("INSERT INTO {table} DEFAULT VALUES"));
+        }
+        let names: Vec<String> = slots.iter().map(|slot| self.name(slot.column)).collect();
+        let row = format!("({})", vec!["?"; slots.len()].join(","));
+        let insert =
+            format!("INSERT INTO {table} ({}) VALUES {}", names.join(","), vec![row; rows].join(","));
+        let others = slots.iter().filter(|slot| !key.contains(&slot.column));
+        let changes: Vec<String> =
+            others.map(|slot| format!("{0} = excluded.{0}", self.name(slot.column))).collect();
+        let conflict = format!(
+            "ON CONFLICT ({})",
+            key.iter().map(|column| self.name(*column)).collect::<Vec<_>>().join(",")
+        );
+        Ok(match self.mode {
+            Mode::Append => insert,
+            Mode::Upsert if !changes.is_empty() => {
+                format!("{insert} {conflict} DO UPDATE SET {}", changes.join(","))
+            }
+            Mode::Ignore | Mode::Upsert | Mode::Sum => format!("{insert} {conflict} DO NOTHING"),
+        })
     }
 
     #[inline]
-    fn convert<'r>(&self, record: Record<'r>, columns: &[usize], cells: &mut Vec<Stored<'r>>) -> Result<()> {
+    pub fn convert<'r>(&self, record: Record<'r>, slots: &[Slot], cells: &mut Vec<Stored<'r>>) -> Result<()> {
         let start = cells.len();
-        for (value, column) in record.values().zip(columns) {
-            let declared = &self.table.declared[*column];
+        for Slot { field, column } in slots {
+            let (declared, value) = (&self.table.declared[*column], record.value(*field));
             match declared.storage.store(value) {
                 Ok(cell) => cells.push(cell),
                 Err(why) => {
@@ -101,26 +146,11 @@ impl Inserter<'_> {
         Ok(())
     }
 
-    fn execute(&self, statement: &mut rusqlite::Statement<'_>, cells: &[Stored<'_>]) -> Result<()> {
-        let bound =
-            (1_usize..).zip(cells).try_for_each(|(number, cell)| statement.raw_bind_parameter(number, cell));
-        self.database.check(bound.and_then(|()| statement.raw_execute())).map(drop)
+    pub fn execute(&self, statement: &mut rusqlite::Statement<'_>, cells: &[Stored<'_>]) -> Result<()> {
+        self.database.check(bind(statement, cells).and_then(|()| statement.raw_execute())).map(drop)
     }
+}
 
-    /// Inserts one row, or leaves no trace of it and says why.
-    fn attempt(
-        &self,
-        statement: &mut rusqlite::Statement<'_>,
-        cells: &[Stored<'_>],
-    ) -> Result<Option<Error>> {
-        self.database.batch("SAVEPOINT record")?;
-        match self.execute(statement, cells) {
-            Ok(()) => self.database.batch("RELEASE record").map(|()| None),
-            // `ON CONFLICT ROLLBACK` takes the whole transaction with it.
-            Err(error) if error.kind != ErrorKind::BadRecord || self.database.connection.is_autocommit() => {
-                Err(error)
-            }
-            Err(reason) => self.database.batch("ROLLBACK TO record; RELEASE record").map(|()| Some(reason)),
-        }
-    }
+pub fn bind(statement: &mut rusqlite::Statement<'_>, cells: &[Stored<'_>]) -> rusqlite::Result<()> {
+    (1_usize..).zip(cells).try_for_each(|(number, cell)| statement.raw_bind_parameter(number, cell))
 }

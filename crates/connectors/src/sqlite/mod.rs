@@ -4,13 +4,18 @@ mod cells;
 mod database;
 mod insert;
 mod sink;
+mod sum;
 mod table;
+mod transaction;
 
 use std::path::PathBuf;
 
 use async_trait::async_trait;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use semel_core::{Atomicity, Destination, Error, Explanation, LaneStatus, Pipeline, Result, Sink, Target};
+use semel_core::{
+    Atomicity, Destination, Error, Explanation, LaneStatus, LetterId, Pipeline, Result, Sink, StoredLetter,
+    Target,
+};
 
 use self::{database::Database, sink::SqliteSink};
 use crate::{
@@ -48,6 +53,7 @@ pub fn destination(address: &str, options: &DestinationOptions) -> Result<Box<dy
             }
         }
     }
+    sqlite.table = options.target.clone().or(sqlite.table);
     sqlite.table.as_deref().map(state::check_target_name).transpose()?;
     Ok(Box::new(sqlite))
 }
@@ -77,9 +83,11 @@ impl Destination for Sqlite {
         let (target, lane) = match Database::look(&self.path)? {
             Some(database) => {
                 let survey = database.survey(table, pipeline)?;
+                survey.check_creation(table, pipeline, |table| database.has(table))?;
                 survey.found(&format!("table {table}")).check(pipeline, pipeline.accept_change)?;
                 (survey.target, survey.lane)
             }
+            None if !pipeline.creates => return Err(crate::sql::not_created(table)),
             None => (Target::Missing, None),
         };
         Ok(Explanation {
@@ -89,11 +97,16 @@ impl Destination for Sqlite {
                 "A file lock admits one writer. A second waits 5 s, then fails and names the first.".to_owned(),
             ],
             conditions: vec!["The database is on a local disk that honours fsync.".to_owned()],
-            needs: vec![
+            needs: [
                 format!("Write access to {path} and its folder."),
-                format!("Tables {table}, semel_pipelines, semel_positions and semel_tables, created if missing."),
-            ],
+                format!("Tables {table}, {}, created if missing.", state::needed_tables(pipeline).collect::<Vec<_>>().join(", ")),
+            ].into_iter().chain(state::key_needs(table, pipeline)).collect(),
         })
+    }
+
+    async fn dead_letters(&self, after: LetterId) -> Result<Vec<StoredLetter>> {
+        Database::look(&self.path)?
+            .map_or(Ok(Vec::new()), |database| database.letters(self.table.as_deref(), after))
     }
 
     async fn status(&self) -> Result<Vec<LaneStatus>> {

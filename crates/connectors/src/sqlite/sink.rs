@@ -1,24 +1,30 @@
 //! Claims and transactions.
 
 use semel_core::{
-    Care, Claim, Claimant, Error, ErrorKind, Outcome, Owner, Pipeline, Progress, Records, Refusal, Result,
+    Care, Claim, Claimant, Error, ErrorKind, Mode, Outcome, Owner, Pipeline, Progress, Records, Refusal,
+    Remark, Result,
 };
 
 use super::{
     Sqlite,
     database::{Database, lane_of},
-    insert::Inserter,
-    table::{DIALECT, Table},
+    table::Table,
+    transaction::{Transaction, Writer},
 };
 use crate::{
     blocking::{BlockingSink, out_of_turn},
-    sql::state::{self, Lane, Notes},
+    sql::{
+        news::News,
+        remarks,
+        state::{self, Lane},
+    },
     writer_lock::WriterLock,
 };
 
 pub struct SqliteSink {
     address: Sqlite,
     pipeline: Pipeline,
+    news: News,
     /// Declared before the lock, so that the connection closes before the lock is released.
     session: Option<Session>,
     lock: Option<WriterLock>,
@@ -32,17 +38,9 @@ struct Session {
     transaction: Option<Transaction>,
 }
 
-struct Transaction {
-    table: Table,
-    notes: Notes,
-    care: Care,
-    /// What the user hears if it commits.
-    news: Vec<String>,
-}
-
 impl SqliteSink {
     pub fn new(address: Sqlite, pipeline: Pipeline) -> Self {
-        Self { address, pipeline, session: None, lock: None }
+        Self { address, pipeline, news: News::default(), session: None, lock: None }
     }
 
     fn session(&mut self) -> Result<&mut Session> {
@@ -52,13 +50,24 @@ impl SqliteSink {
 
 impl Session {
     /// Everything but the commit itself. False if fenced.
-    fn prepare(&self, transaction: &Transaction, owner: Owner, progress: &Progress) -> Result<bool> {
+    fn prepare(
+        &self,
+        transaction: &Transaction,
+        mode: Mode,
+        owner: Owner,
+        progress: &Progress,
+    ) -> Result<bool> {
         // After some errors SQLite rolls back by itself, and what follows would then commit on its own.
         if self.database.connection.is_autocommit() {
             return Err(Error::failed("SQLite has rolled the transaction back"));
         }
         for statement in self.lane.move_marks(progress) {
             self.database.execute(&statement)?;
+        }
+        if mode == Mode::Upsert
+            && Table::sight(&self.database, &self.name)?.is_some_and(|table| table.is_empty)
+        {
+            self.database.execute(&self.lane.write_off(progress))?;
         }
         let target_id = transaction.table.sighting.as_ref().map_or("", |table| &table.id);
         Ok(self.database.execute(&self.lane.advance(owner, progress, target_id))? == 1)
@@ -69,6 +78,9 @@ impl BlockingSink for SqliteSink {
     fn claim(&mut self, claimant: &mut Claimant) -> Result<Claim> {
         self.session = None;
         let name = self.address.table()?.to_owned();
+        if !self.pipeline.creates && !self.address.path.exists() {
+            return Err(crate::sql::not_created(&name));
+        }
         if self.lock.is_none() {
             self.lock = Some(WriterLock::acquire(&self.address.path, &self.pipeline)?);
         }
@@ -78,10 +90,10 @@ impl BlockingSink for SqliteSink {
         );
         database.batch("BEGIN IMMEDIATE")?;
         let survey = database.survey(&name, &self.pipeline)?;
-        let claim = claimant.claim(&self.pipeline, survey.found(&format!("table {name}")))?;
-        for (table, definition) in state::TABLES {
-            database.batch(&format!("CREATE TABLE IF NOT EXISTS {table} {definition}"))?;
-        }
+        survey.check_creation(&name, &self.pipeline, |table| database.has(table))?;
+        let mut claim = claimant.claim(&self.pipeline, survey.found(&format!("table {name}")))?;
+        claim.pending_letters = database.pending_letters(&lane)?;
+        state::needed_tables(&self.pipeline).try_for_each(|table| database.create_state_table(table))?;
         for statement in survey.store(&lane, &claim, &self.pipeline) {
             database.execute(&statement)?;
         }
@@ -91,14 +103,16 @@ impl BlockingSink for SqliteSink {
     }
 
     fn begin(&mut self, care: Care) -> Result<()> {
-        let Session { database, name, lane, transaction } = self.session()?;
+        let Session { database, name, lane, transaction } = self.session.as_mut().ok_or_else(out_of_turn)?;
         database.batch("BEGIN IMMEDIATE")?;
-        let notes = database.notes(lane)?;
-        let table = Table::read(database, name, &notes)?;
-        if !database.lane(lane)?.is_some_and(|lane| lane.describes(table.sighting.as_ref())) {
+        let sighting = Table::sight(database, name)?;
+        if !database.lane(lane)?.is_some_and(|lane| lane.describes(sighting.as_ref())) {
             return Err(state::changed_under_the_run(name));
         }
-        *transaction = Some(Transaction { table, notes, care, news: Vec::new() });
+        let notes = database.notes(lane)?.about(sighting.as_ref());
+        let table = Table::read(database, name, sighting, &notes, &self.pipeline)?;
+        *transaction = Some(Transaction { table, notes, care });
+        self.news.forget_pending();
         Ok(())
     }
 
@@ -106,27 +120,28 @@ impl BlockingSink for SqliteSink {
         let Some(Session { database, lane, transaction: Some(transaction), .. }) = &mut self.session else {
             return Err(out_of_turn());
         };
-        let Transaction { table, notes, care, news } = transaction;
-        let fit = table.schema.fit(records, DIALECT);
-        if !fit.changes.is_empty() {
-            news.extend(table.schema.news(&fit.changes, table.sighting.is_none()));
-            table.apply(&fit.changes, database, &self.pipeline, notes)?;
-            database.execute(&lane.store_notes(notes))?;
-        }
-        Inserter { database, table, care: *care }.insert(records, &fit.columns)
+        Writer { transaction, database, lane, pipeline: &self.pipeline, news: &mut self.news }.write(records)
+    }
+
+    fn remark(&mut self, remark: Remark) -> Result<()> {
+        let Session { database, lane, .. } = self.session()?;
+        database.create_state_table(remarks::table_of(&remark))?;
+        remarks::statements(lane, remark)
+            .iter()
+            .try_for_each(|statement| remarks::check_changed(database.execute(statement)? as u64))
     }
 
     fn commit(&mut self, owner: Owner, progress: &Progress) -> Outcome {
         let Some(mut session) = self.session.take() else { return Outcome::RolledBack(out_of_turn()) };
         let Some(transaction) = session.transaction.take() else { return Outcome::RolledBack(out_of_turn()) };
-        match session.prepare(&transaction, owner, progress) {
+        match session.prepare(&transaction, self.pipeline.recipe.mode, owner, progress) {
             Ok(true) => {}
             Ok(false) => return Outcome::Fenced,
             Err(error) => return Outcome::RolledBack(error),
         }
         match session.database.batch("COMMIT") {
             Ok(()) => {
-                transaction.news.iter().for_each(|news| tracing::info!("{news}"));
+                self.news.tell();
                 self.session = Some(session);
                 Outcome::Committed
             }

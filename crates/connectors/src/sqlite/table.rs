@@ -5,17 +5,23 @@ use semel_core::{ColumnType, Error, Pipeline, Result};
 
 use super::{cells::Storage, database::Database};
 use crate::sql::{
-    quote,
+    not_created, quote,
     schema::{self, Change, Column, Dialect},
     state::{self, Notes, Sighting},
 };
 
-pub const DIALECT: Dialect = Dialect { columns_max: 2_000, name_bytes_max: 1_000, ignores_case: true };
+const DIALECT: Dialect = Dialect {
+    columns_max: 2_000,
+    name_bytes_max: 1_000,
+    ignores_case: true,
+    reserved: &[],
+    sums_start_as: ColumnType::Integer,
+};
 
 /// What stands before the id in the comment of a table that we created.
 const ID_INTRO: &str = " Id ";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Table {
     pub schema: schema::Table,
     /// How each column was declared, in the same order.
@@ -55,44 +61,45 @@ impl Declared {
 }
 
 impl Table {
-    pub fn read(database: &Database, name: &str, notes: &Notes) -> Result<Self> {
-        let mut table = Self {
-            schema: schema::Table { name: name.to_owned(), columns: Vec::new(), adds_columns: true },
-            declared: Vec::new(),
-            sighting: None,
-        };
-        let Some(sql) = table.sql(database)? else { return Ok(table) };
+    pub fn sight(database: &Database, name: &str) -> Result<Option<Sighting>> {
+        let Some(sql) = Self::sql(database, name)? else { return Ok(None) };
         let label = sql.split_once("/* Created by semel").and_then(|(_, rest)| rest.split_once(" */"));
         let label = label.map(|(label, _)| format!("Created by semel{label}"));
         let id =
             label.as_ref().and_then(|label| label.rsplit_once(ID_INTRO)).map_or("", |(_, id)| id).to_owned();
-        table.schema.adds_columns = notes.created.as_ref() == Some(&id);
+        let is_empty = format!("SELECT NOT EXISTS (SELECT 1 FROM {})", quote(name));
+        let is_empty = database.check(database.connection.query_row(&is_empty, [], |row| row.get(0)))?;
+        Ok(Some(Sighting { id, is_empty, label }))
+    }
 
+    pub fn read(
+        database: &Database,
+        name: &str,
+        sighting: Option<Sighting>,
+        notes: &Notes,
+        pipeline: &Pipeline,
+    ) -> Result<Self> {
+        let schema =
+            schema::Table::new(name.to_owned(), DIALECT, pipeline, sighting.is_none() || notes.created);
+        let mut table = Self { schema, declared: Vec::new(), sighting };
         let mut columns = database.check(
             database.connection.prepare_cached("SELECT name, type, hidden FROM pragma_table_xinfo($1)"),
         )?;
         let columns = columns.query_map([name], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)));
         let columns: Vec<(String, String, i64)> = database.check(columns.and_then(Iterator::collect))?;
         for (name, found, hidden) in columns.into_iter().filter(|(.., hidden)| *hidden != 1) {
-            let inferred = notes
-                .columns
-                .get(&name)
-                .copied()
-                .filter(|ours| table.schema.adds_columns && sql_type(*ours) == found);
+            let inferred = notes.columns.get(&name).copied().filter(|ours| sql_type(*ours) == found);
             let storage = inferred.map_or_else(|| Storage::of(&found), Storage::ours);
             table.declared.push(Declared { sql_type: found, storage });
             table.schema.columns.push(Column { name, inferred, is_generated: hidden > 1 });
         }
-        let is_empty = format!("SELECT NOT EXISTS (SELECT 1 FROM {})", quote(name));
-        let is_empty = database.check(database.connection.query_row(&is_empty, [], |row| row.get(0)))?;
-        table.sighting = Some(Sighting { id, is_empty, label });
         Ok(table)
     }
 
-    fn sql(&self, database: &Database) -> Result<Option<String>> {
+    fn sql(database: &Database, name: &str) -> Result<Option<String>> {
         let query =
             "SELECT sql FROM sqlite_schema WHERE type IN ('table', 'view') AND name = $1 COLLATE NOCASE";
-        database.check(database.connection.query_row(query, [&self.schema.name], |row| row.get(0)).optional())
+        database.check(database.connection.query_row(query, [name], |row| row.get(0)).optional())
     }
 
     /// Makes changes that [`schema::Table::fit`] has planned.
@@ -104,6 +111,9 @@ impl Table {
         notes: &mut Notes,
     ) -> Result<()> {
         let is_new = self.sighting.is_none();
+        if is_new && !pipeline.creates {
+            return Err(not_created(&self.schema.name));
+        }
         if is_new {
             self.create(database, pipeline, notes)?;
         }
@@ -134,19 +144,22 @@ impl Table {
                 database.connection.query_row("SELECT lower(hex(randomblob(8)))", [], |row| row.get(0)),
             )?;
         let label = format!("{}{ID_INTRO}{id}", state::label(pipeline));
-        let columns: Vec<String> = self
+        let mut columns: Vec<String> = self
             .schema
             .columns
             .iter()
             .map(|column| definition(&column.name, column.inferred.unwrap_or_default()))
             .collect();
+        // An `INTEGER PRIMARY KEY` would be the row id, which can't be widened.
+        let key: Vec<String> =
+            self.schema.key()?.iter().map(|column| quote(&self.schema.columns[*column].name)).collect();
+        columns.extend((!key.is_empty()).then(|| format!("UNIQUE ({})", key.join(", "))));
         database.batch(&format!(
             "CREATE TABLE {} ( /* {label} */\n  {})",
             quote(&self.schema.name),
             columns.join(",\n  ")
         ))?;
-        notes.columns.clear();
-        notes.created = Some(id.clone());
+        (notes.id, notes.created) = (id.clone(), true);
         self.sighting = Some(Sighting { id, is_empty: true, label: Some(label) });
         Ok(())
     }
@@ -154,7 +167,10 @@ impl Table {
     /// SQLite can't alter a column's type. Editing the stored definition, as its manual describes, keeps the
     /// row ids and whatever indexes, triggers and views the user has added, which copying the table would not.
     fn widen(&self, database: &Database, name: &str, from: ColumnType, to: ColumnType) -> Result<()> {
-        let (sql, old) = (self.sql(database)?.unwrap_or_default(), format!(" {}", definition(name, from)));
+        let (sql, old) = (
+            Self::sql(database, &self.schema.name)?.unwrap_or_default(),
+            format!(" {}", definition(name, from)),
+        );
         let mut places =
             sql.match_indices(&old).filter(|(at, _)| sql[at + old.len()..].starts_with([',', ')', '\n']));
         let (Some((at, _)), None) = (places.next(), places.next()) else {

@@ -1,3 +1,4 @@
+use semel_formats::read::ReadOptions;
 use std::{fs, io::Write, marker::PhantomData, ops::Range};
 
 use semel_connectors::SourceOptions;
@@ -36,8 +37,15 @@ impl<S: Style> SourceFixture for Fixture<S> {
 
     fn source(&self, follow: bool) -> Box<dyn Source> {
         let address = self.folder.path().join(S::ADDRESS);
-        semel_connectors::source(address.to_str().unwrap(), &SourceOptions { follow, ..Default::default() })
-            .unwrap()
+        semel_connectors::source(
+            address.to_str().unwrap(),
+            &SourceOptions {
+                follow,
+                read: ReadOptions { keeps_originals: true, ..Default::default() },
+                ..Default::default()
+            },
+        )
+        .unwrap()
     }
 }
 

@@ -20,7 +20,7 @@ mod tests;
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use semel_core::{Care, Error, ErrorKind, Outcome, Progress, SplitId, Totals};
+use semel_core::{Care, Error, ErrorKind, Origin, Outcome, Progress, SplitId, Totals};
 
 pub use self::cuts::Cuts;
 pub use self::protocol::{Effect, Ending, Event, Report, Slice};
@@ -35,6 +35,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Ends {
     /// The destination stores no position, and can't take back what it was given.
     pub view: bool,
+    /// A bad record becomes a dead letter.
+    pub sets_aside: bool,
     pub commit_bytes_max: Option<u64>,
 }
 
@@ -91,6 +93,10 @@ pub struct Machine {
     /// The splits of the position, those of a commit under way included.
     splits: BTreeSet<SplitId>,
     in_doubt: bool,
+    /// A record that the sink refuses only by failing its whole transaction.
+    condemned: Option<(u64, Option<Origin>, Error)>,
+    /// Once the sink has refused a record that was then set aside, more are likely, and starting over for each is slow.
+    is_wary: bool,
     check_at: Duration,
 }
 
@@ -107,6 +113,8 @@ impl Machine {
             stored: Totals::default(),
             splits: BTreeSet::new(),
             in_doubt: false,
+            condemned: None,
+            is_wary: false,
             check_at: Duration::ZERO,
         }
     }
@@ -135,9 +143,11 @@ impl Machine {
             (Reading, Event::End) => self.commit(Then::Finish(Ending::Finished), now),
             (Reading, Event::Stopped) => self.commit(Then::Finish(Ending::Stopped), now),
             (Reading, Event::Failed(error)) => self.commit(Then::Fail(error), now),
-            (Beginning, Event::Done) => self.enter(Writing { earlier: 0 }, Effect::Write),
-            (Writing { .. }, Event::Done) if self.is_due(now) => self.commit(Then::Read, now),
-            (Writing { .. }, Event::Done) => self.read(),
+            (Beginning, Event::Done) => {
+                let effect = self.verdict().map_or(Effect::Write, Effect::SetAside);
+                self.enter(Writing { earlier: 0 }, effect)
+            }
+            (Writing { .. }, Event::Written(totals)) => self.count(totals, now),
             (Writing { earlier }, Event::Refused { index, error }) => self.refuse(earlier + index, error),
             (Committing(then), Event::Outcome(outcome)) => self.settle(outcome, then, now),
             (Releasing(then), Event::Done) => self.resume(then, now),
@@ -192,7 +202,7 @@ impl Machine {
             return self.read();
         }
         let Some(batch) = &mut self.batch else {
-            let care = self.cuts.care(self.stored.read);
+            let care = if self.is_wary { Care::Exact } else { self.cuts.care(self.stored.read) };
             self.batch = Some(Batch { content: slice, care, due: self.pace.due(now) });
             return self.enter(Phase::Beginning, Effect::Begin(care));
         };
@@ -202,6 +212,19 @@ impl Machine {
         let earlier = batch.content.totals.read;
         batch.content.extend(slice);
         self.enter(Phase::Writing { earlier }, Effect::Write)
+    }
+
+    /// Why the batch's one record is bad, if it has been condemned.
+    fn verdict(&self) -> Option<Error> {
+        let ((place, origin, reason), content) = (self.condemned.as_ref()?, &self.batch.as_ref()?.content);
+        (*place == self.stored.read && *origin == content.first && content.totals.read == 1)
+            .then(|| reason.clone())
+    }
+
+    fn count(&mut self, written: Totals, now: Duration) -> Effect {
+        let content = &mut self.batch.as_mut().expect("a write has a batch").content;
+        content.totals = content.totals.plus(written);
+        if self.is_due(now) { self.commit(Then::Read, now) } else { self.read() }
     }
 
     fn is_due(&self, now: Duration) -> bool {
@@ -267,10 +290,16 @@ impl Machine {
     }
 
     fn fail(&mut self, error: Error, now: Duration) -> Effect {
+        let was_set_aside = self.verdict().is_some();
         match (error.kind, self.batch.take()) {
             (ErrorKind::Outage, _) => self.retry(error, now),
             (ErrorKind::BadRecord, Some(Batch { content, care, .. })) => {
                 let batch = self.stored.read..self.stored.read + content.totals.read;
+                self.is_wary = self.ends.sets_aside;
+                if self.ends.sets_aside && care == Care::Exact && content.totals.read == 1 && !was_set_aside {
+                    self.condemned = Some((batch.start, content.first, error.clone()));
+                    return self.replay(Some(Suspects::one(batch.start, care)), error);
+                }
                 let error = match content.first {
                     Some(origin) if content.totals.read == 1 => error.context(origin),
                     _ => error,

@@ -153,14 +153,14 @@ impl Process {
                     self.next_record += 1;
                     let change = PositionChange([(split(), Some(Mark(self.next_record.to_string())))].into());
                     Event::Chunk(Slice {
-                        totals: Totals { read: 1, written: 1, ..Totals::default() },
+                        totals: Totals { read: 1, ..Totals::default() },
                         change,
                         ..Slice::default()
                     })
                 }
                 Effect::Write => {
                     self.written.push(self.next_record - 1);
-                    Event::Done
+                    Event::Written(Totals { written: 1, ..Totals::default() })
                 }
                 _ => Event::Done,
             };

@@ -19,8 +19,10 @@ pub enum Effect {
     Read { until: Option<Duration> },
     /// `Done` or `Failed`.
     Begin(Care),
-    /// Write the latest chunk: `Done`, `Refused` or `Failed`.
+    /// Write the latest chunk: `Written`, `Refused` or `Failed`.
     Write,
+    /// The same, but its one record is known to be bad, for this reason.
+    SetAside(Error),
     /// `Outcome`.
     Commit(Progress),
     /// Tell the source: `Done`.
@@ -46,7 +48,9 @@ pub enum Event {
     Idle,
     Due,
     End,
-    /// The sink won't take what the chunk's source record at `index` became.
+    /// What the chunk came to: records written, and dead letters.
+    Written(Totals),
+    /// The chunk's source record at `index` is bad, and can't be set aside.
     Refused {
         index: u64,
         error: Error,
@@ -59,7 +63,7 @@ pub enum Event {
 /// All that the machine knows of a chunk. The records stay with the driver.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Slice {
-    /// What it adds to the lane's totals.
+    /// What it adds to the lane's totals. Until it is written, only `read` is known.
     pub totals: Totals,
     pub bytes: u64,
     pub change: PositionChange,

@@ -56,11 +56,15 @@ impl Script {
 fn chunk(records: u64) -> Event {
     let first = Some(Origin { label: "f".into(), place: Place::Line(7) });
     Event::Chunk(Slice {
-        totals: Totals { read: records, written: records, ..Totals::default() },
+        totals: Totals { read: records, ..Totals::default() },
         bytes: records,
         first,
         ..Slice::default()
     })
+}
+
+fn written(written: u64) -> Event {
+    Event::Written(Totals { written, ..Totals::default() })
 }
 
 const COMMITTED: Event = Event::Outcome(Outcome::Committed);
@@ -68,7 +72,7 @@ const COMMITTED: Event = Event::Outcome(Outcome::Committed);
 #[test]
 fn an_unknown_commit_is_settled_by_a_claim_and_counted_once() {
     let mut script = Script::new();
-    script.write(5, "Fast").expect(Event::Done, "Read").expect(Event::End, "Commit");
+    script.write(5, "Fast").expect(written(5), "Read").expect(Event::End, "Commit");
     script
         .expect(Event::Outcome(Outcome::Unknown(Error::outage("cut"))), "Wait")
         .expect(Event::Done, "Claim")
@@ -80,7 +84,7 @@ fn an_unknown_commit_is_settled_by_a_claim_and_counted_once() {
 #[test]
 fn a_fenced_commit_ends_the_run_without_another_claim() {
     let mut script = Script::new();
-    script.write(1, "Fast").expect(Event::Done, "Read").expect(Event::Idle, "Commit");
+    script.write(1, "Fast").expect(written(1), "Read").expect(Event::Idle, "Commit");
     assert_eq!(script.report(Event::Outcome(Outcome::Fenced)).ending, Ending::Failed(Error::fenced()));
 }
 
@@ -91,7 +95,7 @@ fn what_precedes_a_refused_record_is_committed() {
     script.write(10, "Fast").expect(refused(4), "Claim").claim(0);
     script
         .write(4, "Fast")
-        .expect(Event::Done, "Commit")
+        .expect(written(4), "Commit")
         .expect(COMMITTED, "Release")
         .expect(Event::Done, "Read");
     let report = script.write(1, "Fast").report(refused(0));
@@ -104,12 +108,12 @@ fn a_batch_that_is_refused_at_commit_is_halved_down_to_its_record() {
         (Script::new(), || Event::Outcome(Outcome::RolledBack(Error::bad_record("no"))));
     script
         .write(2, "Fast")
-        .expect(Event::Done, "Read")
+        .expect(written(2), "Read")
         .expect(Event::End, "Commit")
         .expect(refused(), "Claim")
         .claim(0);
-    script.write(2, "Exact").expect(Event::Done, "Commit").expect(refused(), "Claim").claim(0);
-    script.write(1, "Exact").expect(Event::Done, "Commit");
+    script.write(2, "Exact").expect(written(2), "Commit").expect(refused(), "Claim").claim(0);
+    script.write(1, "Exact").expect(written(1), "Commit");
     assert_eq!(script.report(refused()).ending, Ending::Failed(Error::bad_record("f, line 7: no")));
 }
 
@@ -123,10 +127,10 @@ fn a_batch_ends_at_its_size_or_its_time() {
     let mut script = Script::reading(settings, Ends::default());
     script
         .write(3, "Fast")
-        .expect(Event::Done, "Commit")
+        .expect(written(3), "Commit")
         .expect(COMMITTED, "Release")
         .expect(Event::Done, "Read");
-    script.write(1, "Fast").expect(Event::Done, "Read { until: Some(1s) }").expect(Event::Due, "Commit");
+    script.write(1, "Fast").expect(written(1), "Read { until: Some(1s) }").expect(Event::Due, "Commit");
 }
 
 #[test]
@@ -134,7 +138,7 @@ fn a_stop_commits_what_has_been_written() {
     let mut script = Script::new();
     script
         .write(2, "Fast")
-        .expect(Event::Done, "Read")
+        .expect(written(2), "Read")
         .expect(Event::Stopped, "Commit")
         .expect(COMMITTED, "Release");
     let report = script.report(Event::Done);
@@ -161,11 +165,29 @@ fn an_outage_is_retried_until_patience_runs_out() {
 
 #[test]
 fn a_view_releases_nothing_and_never_starts_over() {
-    let mut script = Script::reading(Settings::default(), Ends { view: true, commit_bytes_max: None });
+    let mut script = Script::reading(Settings::default(), Ends { view: true, ..Ends::default() });
     script
         .write(1, "Fast")
-        .expect(Event::Done, "Read")
+        .expect(written(1), "Read")
         .expect(Event::Idle, "Commit")
         .expect(COMMITTED, "Read");
     script.expect(Event::Failed(Error::outage("away")), "Finish");
+}
+
+#[test]
+fn a_record_that_fails_its_whole_transaction_is_set_aside_without_being_written() {
+    let mut script = Script::reading(Settings::default(), Ends { sets_aside: true, ..Ends::default() });
+    let refused = || Event::Failed(Error::bad_record("no"));
+    script
+        .write(1, "Fast")
+        .expect(refused(), "Claim")
+        .claim(0)
+        .write(1, "Exact")
+        .expect(refused(), "Claim")
+        .claim(0);
+    script.expect(chunk(1), "Begin").expect(Event::Done, "SetAside");
+    script
+        .expect(Event::Written(Totals { dead_letters: 1, ..Totals::default() }), "Commit")
+        .expect(COMMITTED, "Release");
+    script.expect(Event::Done, "Read").write(1, "Exact");
 }

@@ -92,7 +92,14 @@ impl Decoder {
         if charset.is_open() && matches!(layout, Layout::JsonLines | Layout::Json(_)) {
             charset = Charset::UTF_8;
         }
-        let decoder = Self { layout, line: context.line, charset, cr_ends_line, unfinished: None };
+        let decoder = Self {
+            layout,
+            line: context.line,
+            offset: context.at as u64,
+            charset,
+            cr_ends_line,
+            unfinished: None,
+        };
         Ok(Some((decoder, Decoded { consumed: context.at, bad: None, notices: context.notices })))
     }
 }

@@ -54,6 +54,10 @@ impl Decoded {
 pub struct Bad {
     /// The line on which it starts.
     pub line: u64,
+    /// The offset at which it starts.
+    pub offset: u64,
+    /// It is only a piece of a line that is over the limit.
+    pub is_piece: bool,
     /// Its bytes.
     pub bytes: Vec<u8>,
     /// What is wrong with it.
@@ -84,6 +88,7 @@ enum Unfinished {
 pub struct Decoder {
     layout: Layout,
     line: u64,
+    offset: u64,
     #[serde(default, skip_serializing_if = "Charset::is_open")]
     charset: Charset,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -134,12 +139,18 @@ impl Decoder {
                 Frame::Skip(extent) => (extent, None),
                 Frame::Record(extent, shape) => {
                     out.end_record(shape, Place::Line(self.line), None);
+                    out.set_original(
+                        self.offset,
+                        if options.keeps_originals { &context.rest()[..extent.content] } else { &[] },
+                    );
                     (extent, None)
                 }
                 Frame::Bad(extent, reason) => (extent, Some(reason)),
             };
             bad = reason.map(|reason| Bad {
                 line: self.line,
+                offset: self.offset,
+                is_piece: reason == frame::too_long(),
                 bytes: context.rest()[..extent.content].to_vec(),
                 reason,
             });
@@ -147,12 +158,36 @@ impl Decoder {
                 self.unfinished = Some(Unfinished::LineEnd);
             }
             self.line += extent.line_ends;
+            self.offset += extent.total as u64;
             context.at += extent.total;
             if bad.is_some() {
                 break;
             }
         }
         Ok(Decoded { consumed: context.at, bad, notices: context.notices })
+    }
+
+    /// Decodes the bytes of one record of this file again, out of turn.
+    pub fn decode_again(
+        &self,
+        bytes: &[u8],
+        offset: u64,
+        options: &ReadOptions,
+        out: &mut Records,
+    ) -> Result<()> {
+        let mut decoder = Self { offset, ..self.clone() };
+        decoder.restore((None, self.nesting().map(|_| json::Nesting::Outside)));
+        if options.encoding.is_some() {
+            decoder.charset = Charset::given(options.encoding);
+        }
+        let bytes = [bytes, b"\n"].concat();
+        match decoder.decode(&bytes, Ending::Final, 1, options, out)? {
+            Decoded { bad: Some(bad), .. } => Err(bad.reason),
+            Decoded { consumed, .. } if consumed < bytes.len() || out.is_empty() => {
+                Err(Error::bad_record("the bytes are not one record"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn frame(&mut self, context: &mut Context<'_>, out: &mut Records) -> Result<Frame> {

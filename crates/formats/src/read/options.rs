@@ -14,6 +14,8 @@ pub struct ReadOptions {
     pub nulls: Vec<String>,
     /// What separates cells.
     pub delimiter: Option<Delimiter>,
+    /// Whether a cell may be in quotes.
+    pub quotes: Option<bool>,
     /// What separates a number from its fraction.
     pub decimal: Option<DecimalMark>,
     /// The order of day, month and year in dates that are not ISO 8601.
@@ -24,6 +26,8 @@ pub struct ReadOptions {
     pub encoding: Option<Encoding>,
     /// The types of some fields.
     pub types: Vec<(String, ColumnType)>,
+    /// Keep each record's bytes, in case it becomes a dead letter.
+    pub keeps_originals: bool,
 }
 
 impl ReadOptions {

@@ -134,6 +134,10 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
         ("id;amount\n1;1.234\n", "--decimal"),
         ("1,Ann\n2,Bob\n", "--header-line"),
         ("People,,\nname,city,job\nAnn,Rome,cook\n", "--header-line"),
+        ("id,code\n1,40-11-12\n", "--dates"),
+        ("tags\nred|blue\ngreen|1\nx|y\n", "--delimiter"),
+        ("id\ttitle\tyear\n1\t\"Weird\t1990\n2\t12\"\t1991\n", "--quotes"),
+        ("Who,,What,\nid,name,item,qty\n1,Ann,pen,2\n", "--header-line"),
     ];
     for (text, option) in cases {
         let error = read("t.csv", text).unwrap_err();
@@ -174,6 +178,27 @@ fn codes_stay_as_they_are() {
     let expected =
         r#"{"zip":"007","host":"192.168.100.200","version":"1.2.10","phone":"555 123 456","note":" x "}"#;
     assert_eq!(found, [expected]);
+}
+
+#[test]
+fn quotes_may_be_plain_text() {
+    let found =
+        rows_with(ReadOptions { quotes: Some(false), ..ReadOptions::default() }, "a\tb\n\"x\t1\ny\"\t2\n");
+    assert_eq!(found, [r#"{"a":"\"x","b":1}"#, r#"{"a":"y\"","b":2}"#]);
+}
+
+#[test]
+fn an_empty_cell_in_quotes_is_a_record_and_spaces_are_text_among_text() {
+    assert_eq!(rows("t.csv", "a\n1\n\"\"\n"), [r#"{"a":1}"#, r#"{"a":null}"#]);
+    assert_eq!(rows("t.csv", "id,n,t\n1, , \n2,5,x\n")[0], r#"{"id":1,"n":null,"t":" "}"#);
+}
+
+#[test]
+fn truths_are_read_in_any_letter_case_unless_they_are_words_among_others() {
+    assert_eq!(
+        rows("t.csv", "a,b\nTRUE,True\nFalse,Blue\n"),
+        [r#"{"a":true,"b":"True"}"#, r#"{"a":false,"b":"Blue"}"#]
+    );
 }
 
 #[test]

@@ -54,7 +54,7 @@ pub async fn a_newer_format_is_refused<F: SinkFixture>() {
 /// The recipe is stored with the position.
 pub async fn another_recipe_is_refused<F: SinkFixture>() {
     let (_fixture, destination) = loaded::<F>().await;
-    let other = Pipeline { recipe: Recipe("--mode append --jq .a".into()), ..pipeline("p") };
+    let other = Pipeline { recipe: Recipe { jq: Some(".a".into()), ..Recipe::default() }, ..pipeline("p") };
     assert_refused(&*destination, &other, ErrorKind::Usage).await;
     Writer::try_start(&*destination, &Pipeline { accept_change: true, ..other.clone() }).await.unwrap();
     assert_eq!(Writer::try_start(&*destination, &other).await.unwrap().claim.position, position_at(10));

@@ -4,6 +4,8 @@ pub mod changes;
 pub mod commits;
 pub mod fencing;
 pub mod looking;
+pub mod modes;
+pub mod remarks;
 
 use semel_core::Destination;
 
@@ -97,6 +99,10 @@ macro_rules! sink_suite {
             sink_suite::changes => a_lost_position_stops_the_run,
             sink_suite::changes => a_newer_format_is_refused,
             sink_suite::changes => another_recipe_is_refused,
+            sink_suite::modes => keyed_modes_match_a_row_by_row_model,
+            sink_suite::remarks => dead_letters_commit_with_the_records,
+            sink_suite::remarks => a_dead_letter_is_resolved_once,
+            sink_suite::remarks => a_rewind_leaves_a_record,
             sink_suite::looking => status_and_explain_create_nothing,
             sink_suite::looking => status_and_explain_work_beside_a_writer,
         }

@@ -12,6 +12,7 @@ use crate::{
     number::plain_integer,
     read::{DateOrder, DecimalMark, ReadOptions, frame::excerpt},
     time::Moment,
+    types::boolean,
 };
 
 /// What people write for a missing value.
@@ -26,12 +27,14 @@ pub enum Habit {
     Numbers(DecimalMark),
     /// With no order, only dates that need none so far.
     Dates(Option<DateOrder>),
+    /// `true` and `false`, in any letter case.
+    Truths,
     /// Cells are passed on as they are.
     Text,
 }
 
 /// How habits are stored: one letter a column.
-const LETTERS: [(Habit, char); 9] = [
+const LETTERS: [(Habit, char); 10] = [
     (Habit::Open, '?'),
     (Habit::Integers, 'i'),
     (Habit::Numbers(DecimalMark::Point), '.'),
@@ -40,6 +43,7 @@ const LETTERS: [(Habit, char); 9] = [
     (Habit::Dates(Some(DateOrder::DayFirst)), 'd'),
     (Habit::Dates(Some(DateOrder::MonthFirst)), 'm'),
     (Habit::Dates(Some(DateOrder::YearFirst)), 'y'),
+    (Habit::Truths, 'b'),
     (Habit::Text, 't'),
 ];
 
@@ -59,6 +63,7 @@ impl Habit {
             Self::Text => Some(cell.into()),
             Self::Integers | Self::Numbers(_) if plain_integer(cell).is_some() => Some(cell.into()),
             Self::Dates(_) if Moment::parse(cell).is_some() => Some(cell.into()),
+            Self::Truths => boolean(cell.trim()).map(|truth| if truth { "true" } else { "false" }.into()),
             Self::Open => None,
             _ => self.respell_slowly(cell),
         }
@@ -85,6 +90,9 @@ pub struct Evidence {
     integers: usize,
     numbers: usize,
     dates: usize,
+    truths: usize,
+    /// Numbers with a currency or percent sign.
+    amounts: usize,
     codes: usize,
     texts: usize,
     not_point: bool,
@@ -102,7 +110,10 @@ impl Evidence {
             Spelling::Integer => self.integers += 1,
             Spelling::Date => self.dates += 1,
             Spelling::Code => self.codes += 1,
+            Spelling::Text if boolean(cell.trim()).is_some() => self.truths += 1,
             Spelling::Text => {
+                let bare = cell.replace(['$', '€', '£', '¥', '%'], "");
+                self.amounts += usize::from(bare.len() < cell.len() && Spelling::of(&bare).is_typed());
                 self.texts += usize::from(!is_null_like(cell));
                 self.stray.get_or_insert_with(|| cell.to_owned());
             }
@@ -123,8 +134,10 @@ impl Evidence {
 
     /// A cell that keeps a column of numbers or dates from being one.
     pub fn stray(&self) -> Option<&str> {
-        let typed = self.integers + self.numbers + self.dates;
-        self.stray.as_deref().filter(|_| self.codes == 0 && typed > self.texts * 4)
+        let typed = self.integers + self.numbers + self.dates + self.amounts;
+        self.stray
+            .as_deref()
+            .filter(|_| self.codes == 0 && typed > (self.texts - self.amounts + self.truths) * 4)
     }
 
     /// The habit that this column proves by itself.
@@ -164,6 +177,17 @@ impl Setting<'_> {
                 self.dates(field, evidence)
             }
             Some(_) => Ok(Habit::Text),
+            None if !has_numbers
+                && !has_dates
+                && evidence.truths + evidence.codes == 0
+                && evidence.stray.is_none() =>
+            {
+                Ok(Habit::Open)
+            }
+            None if evidence.truths > 0 => {
+                let is_mixed = has_numbers || has_dates || has_codes || evidence.stray.is_some();
+                Ok(if is_mixed { Habit::Text } else { Habit::Truths })
+            }
             None if evidence.stray.is_some() || has_codes || has_numbers == has_dates => Ok(Habit::Text),
             None if has_numbers => self.numbers(field, evidence),
             None => self.dates(field, evidence),
@@ -198,9 +222,12 @@ impl Setting<'_> {
         let proven: Vec<&DateOrder> = possible.iter().filter(is_proven).collect();
         // Nobody writes the month first with dots, or a short year first with a month's name after it.
         let is_dotted = example.split_whitespace().next().is_some_and(|day| day.matches('.').count() == 2);
-        let has_long_year = evidence.not_order[2];
+        let has_long_year =
+            example.split(|letter: char| !letter.is_ascii_digit()).take(3).any(|part| part.len() == 4);
         match (self.options.dates, &possible[..], &proven[..]) {
-            (Some(order), ..) | (_, &[order], _) | (_, _, &[&order]) => Ok(Habit::Dates(Some(order))),
+            (Some(order), ..) => Ok(Habit::Dates(Some(order))),
+            // `40-11-12` may be a code, and a century is never made up unasked.
+            (_, &[order], _) | (_, _, &[&order]) if has_long_year => Ok(Habit::Dates(Some(order))),
             (_, [], _) => Ok(Habit::Text),
             (_, [DateOrder::DayFirst, ..], _) if has_long_year && is_dotted => {
                 Ok(Habit::Dates(Some(DateOrder::DayFirst)))
@@ -225,9 +252,7 @@ pub fn is_null_like(cell: &str) -> bool {
 
 /// Says why a column is text.
 pub fn stray_notice(field: &Field, cell: &str) -> String {
-    let advice = match is_null_like(cell) {
-        true => format!("if that means null, load into a new table with --null '{}'", cell.trim()),
-        false => "its other values are numbers or dates".to_owned(),
-    };
-    format!("column {:?} is text only because of {}; {advice}", field.name, excerpt(cell))
+    let advice = format!("; if that means null, load into a new table with --null '{}'", cell.trim());
+    let advice = if is_null_like(cell) { advice.as_str() } else { "" };
+    format!("column {:?} is text only because of values such as {}{advice}", field.name, excerpt(cell))
 }

@@ -39,8 +39,15 @@ impl<'a> Sample<'a> {
     }
 
     fn new(context: &Context<'a>, delimiter: u8) -> Self {
-        let plain =
-            Self::under(context, Dialect { delimiter, padded: false, cr_ends_line: context.cr_ends_line });
+        let plain = Self::under(
+            context,
+            Dialect {
+                delimiter,
+                padded: false,
+                cr_ends_line: context.cr_ends_line,
+                unquoted: context.options.quotes == Some(false),
+            },
+        );
         let is_padded = |row: &Glimpse<'_>| row.cells[1..].iter().all(|cell| cell.starts_with(b" "));
         match plain.rows.iter().find(|row| row.filled() > 1) {
             Some(row) if is_padded(row) => Self::under(context, Dialect { padded: true, ..plain.dialect }),
@@ -97,14 +104,28 @@ impl<'a> Sample<'a> {
         if let Some(title) = index.checked_sub(1).map(|last| &self.rows[last]) {
             let is_set_apart =
                 title.cells[0].starts_with(b"#") || header.offset > title.offset + title.extent.total;
-            let heads_typed_data =
-                !kinds(header).contains(&true) && data.iter().any(|row| kinds(row).contains(&true));
+            let typed: Vec<Vec<bool>> = data.iter().map(kinds).collect();
+            let is_mostly_typed = |column: usize| {
+                typed.iter().filter(|row| row.get(column) == Some(&true)).count() * 2 > typed.len()
+            };
+            let heads_typed_data = !kinds(header).contains(&true) && (0..self.width).any(is_mostly_typed);
             if !is_set_apart && !heads_typed_data {
                 return Err(doubt(
                     &self.rows[0],
                     "has fewer cells than the rows below it, and may be a title",
                 ));
             }
+        }
+        if let [second, third, ..] = data
+            && header.filled() * 2 <= second.filled()
+            && second.filled() == self.width.max(3)
+            && !kinds(second).contains(&true)
+            && kinds(third).contains(&true)
+        {
+            return Err(doubt(
+                header,
+                "has many empty cells, and may be a heading above the names of the columns",
+            ));
         }
         if data.first().is_some_and(|row| is_like_data(header, row)) {
             return Err(doubt(header, "looks like data, not like the names of columns"));

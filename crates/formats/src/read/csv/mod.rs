@@ -32,6 +32,7 @@ use crate::number::plain_integer;
 pub struct Table {
     delimiter: u8,
     padded: bool,
+    unquoted: bool,
     /// The header's cells, trimmed. They are all empty in a file without one.
     header: Vec<String>,
     columns: Vec<Column>,
@@ -119,7 +120,13 @@ impl Table {
             context.notices.push(format!("--types names {unknown:?}, which is not one of its columns"));
         }
         let columns = vec![Column { habit: Habit::Open, is_told: false }; header.len()];
-        Ok(Some(Self { delimiter: sample.dialect.delimiter, padded: sample.dialect.padded, header, columns }))
+        Ok(Some(Self {
+            delimiter: sample.dialect.delimiter,
+            padded: sample.dialect.padded,
+            unquoted: sample.dialect.unquoted,
+            header,
+            columns,
+        }))
     }
 
     /// No whole row has been seen. That is an error if there never can be one.
@@ -131,7 +138,12 @@ impl Table {
     }
 
     fn dialect(&self, context: &Context<'_>) -> Dialect {
-        Dialect { delimiter: self.delimiter, padded: self.padded, cr_ends_line: context.cr_ends_line }
+        Dialect {
+            delimiter: self.delimiter,
+            padded: self.padded,
+            cr_ends_line: context.cr_ends_line,
+            unquoted: context.options.quotes.map_or(self.unquoted, |quotes| !quotes),
+        }
     }
 
     pub fn frame_row(
@@ -142,10 +154,16 @@ impl Table {
     ) -> Result<Frame> {
         let mut cells = std::mem::take(&mut context.csv.cells);
         let frame = match self.dialect(context).split(context.rest(), context.ending, &mut cells) {
-            Split::Row(line) if cells.iter().all(|cell| cell.is_blank(context.rest())) => {
+            Split::Row(line)
+                if cells.iter().all(|cell| cell.is_blank(context.rest()) && !cell.is_quoted()) =>
+            {
                 Ok(Frame::Skip(line))
             }
             _ if context.is_full => Ok(Frame::Wait),
+            Split::Row(line) if line.line_ends > 1 && self.may_be_several_rows(line, context) => {
+                Err(Error::usage("a quote opens a cell that spans lines which look like rows of their own")
+                    .hint("pass --quotes false if quotes are plain text in this file, or --quotes true"))
+            }
             Split::Row(line) => self.row(line, &mut cells, charset, context, out),
             Split::Malformed(why) => {
                 Ok(context.next_line().map_or(Frame::Wait, |line| Frame::Bad(line, Error::bad_record(why))))
@@ -203,6 +221,16 @@ impl Table {
         Ok(pushed?.map_or_else(|reason| Frame::Bad(line, reason), |()| Frame::Record(line, index)))
     }
 
+    /// Many programs write tab-separated text with no quoting, and then two stray quotes would swallow rows.
+    fn may_be_several_rows(&self, line: Line, context: &Context<'_>) -> bool {
+        let mut lines = context.rest()[..line.content]
+            .split(|byte| matches!(byte, b'\n' | b'\r'))
+            .filter(|line| !line.is_empty());
+        self.delimiter == b'\t'
+            && context.options.quotes.is_none()
+            && lines.all(|line| line.split(|byte| *byte == b'\t').count() == self.columns.len())
+    }
+
     /// Only beside numbers or dates is it certain that such a row is no data.
     #[inline]
     fn repeats_header(&self, cells: &[Cell], row: &str) -> bool {
@@ -243,9 +271,7 @@ impl Table {
                 continue;
             }
             let standard = match self.columns[index].habit.respell(&cell) {
-                Some(Cow::Borrowed(same))
-                    if let Some(part) = part.filter(|part| part.len() == same.len()) =>
-                {
+                Some(Cow::Borrowed(same)) if let Some(part) = part.filter(|_| std::ptr::eq(same, &*cell)) => {
                     out.push_part(shifted(part), None);
                     continue;
                 }
@@ -271,12 +297,13 @@ impl Table {
         charset: Charset,
         context: &mut Context<'_>,
     ) -> Result<Option<Cow<'c, str>>> {
-        if is_null(cell, context) {
-            return Ok(None);
+        let (field, so_far, is_null) = (&shape[index], self.columns[index].habit, is_null(cell, context));
+        if !so_far.is_settled() && so_far.respell(cell).is_none() && (!is_null || so_far == Habit::Open) {
+            self.decide(index, Some(cell).filter(|_| !is_null), field, charset, context)?;
         }
-        let (field, so_far) = (&shape[index], self.columns[index].habit);
-        if !so_far.is_settled() && so_far.respell(cell).is_none() {
-            self.decide(index, cell, field, charset, context)?;
+        // Spaces alone are null among numbers or dates, and text among text.
+        if is_null && self.columns[index].habit != Habit::Text {
+            return Ok(None);
         }
         let column = &mut self.columns[index];
         let standard = column.habit.respell(cell);
@@ -296,7 +323,7 @@ impl Table {
     fn decide(
         &mut self,
         index: usize,
-        cell: &str,
+        cell: Option<&str>,
         field: &Field,
         charset: Charset,
         context: &mut Context<'_>,
@@ -306,7 +333,7 @@ impl Table {
             _ => self.look_ahead(charset, context),
         };
         let mut evidence = ahead.0[index].clone();
-        evidence.add(cell);
+        cell.iter().for_each(|cell| evidence.add(cell));
         let habits = self.columns.iter().map(|column| column.habit);
         let mut proven: Vec<Habit> = ahead.0.iter().filter_map(Evidence::proof).chain(habits).collect();
         proven.dedup();
@@ -315,8 +342,9 @@ impl Table {
         let habit = Setting { options: context.options, delimiter: self.delimiter, proven }
             .decide(field, so_far, &evidence)?;
         if habit == Habit::Text && field.declared.is_none() {
-            let was_typed = so_far != Habit::Open && !spelling::Spelling::of(cell).is_typed();
-            let stray = evidence.stray().or(was_typed.then_some(cell));
+            let stray = evidence
+                .stray()
+                .or(cell.filter(|cell| so_far != Habit::Open && !spelling::Spelling::of(cell).is_typed()));
             context.notices.extend(stray.map(|stray| habits::stray_notice(field, stray)));
         }
         self.columns[index].habit = habit;
@@ -377,14 +405,16 @@ struct StoredTable {
     delimiter: char,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     padded: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unquoted: bool,
     header: Vec<String>,
     habits: String,
 }
 
 impl From<Table> for StoredTable {
-    fn from(Table { delimiter, padded, header, columns }: Table) -> Self {
+    fn from(Table { delimiter, padded, unquoted, header, columns }: Table) -> Self {
         let habits = columns.iter().map(|column| column.habit.letter()).collect();
-        Self { delimiter: delimiter.into(), padded, header, habits }
+        Self { delimiter: delimiter.into(), padded, unquoted, header, habits }
     }
 }
 
@@ -392,12 +422,12 @@ impl TryFrom<StoredTable> for Table {
     type Error = &'static str;
 
     fn try_from(
-        StoredTable { delimiter, padded, header, habits }: StoredTable,
+        StoredTable { delimiter, padded, unquoted, header, habits }: StoredTable,
     ) -> Result<Self, &'static str> {
         let column = |letter| Habit::from_letter(letter).map(|habit| Column { habit, is_told: false });
         let columns: Option<Vec<Column>> = habits.chars().map(column).collect();
         match columns.filter(|columns| columns.len() == header.len() && delimiter.is_ascii()) {
-            Some(columns) => Ok(Self { delimiter: delimiter as u8, padded, header, columns }),
+            Some(columns) => Ok(Self { delimiter: delimiter as u8, padded, unquoted, header, columns }),
             None => Err("the layout of a table is damaged"),
         }
     }

@@ -15,12 +15,15 @@ pub struct Dialect {
     /// A space follows each delimiter, and belongs to no cell.
     pub padded: bool,
     pub cr_ends_line: bool,
+    /// A quote is a character like any other.
+    pub unquoted: bool,
 }
 
 /// A cell's bytes within its row, without the quotes around them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cell {
     range: Range<usize>,
+    is_quoted: bool,
     has_doubled_quotes: bool,
 }
 
@@ -35,6 +38,10 @@ impl Cell {
     #[inline]
     pub fn plain(&self) -> Option<Range<usize>> {
         (!self.has_doubled_quotes).then(|| self.range.clone())
+    }
+
+    pub fn is_quoted(&self) -> bool {
+        self.is_quoted
     }
 
     pub fn is_blank(&self, row: &[u8]) -> bool {
@@ -66,7 +73,11 @@ impl Dialect {
             while self.padded && bytes.get(at) == Some(&b' ') {
                 at += 1;
             }
-            let quoted = if bytes.get(at) == Some(&b'"') { self.quoted(bytes, at, ending) } else { Ok(None) };
+            let quoted = if bytes.get(at) == Some(&b'"') && !self.unquoted {
+                self.quoted(bytes, at, ending)
+            } else {
+                Ok(None)
+            };
             let (cell, end) = match quoted {
                 Ok(Some((cell, end))) => {
                     line_ends += self.line_ends(&bytes[at..end]);
@@ -74,7 +85,7 @@ impl Dialect {
                 }
                 Ok(None) => {
                     let end = self.plain_end(bytes, at);
-                    (Cell { range: at..end, has_doubled_quotes: false }, end)
+                    (Cell { range: at..end, is_quoted: false, has_doubled_quotes: false }, end)
                 }
                 Err(split) => return split,
             };
@@ -119,10 +130,14 @@ impl Dialect {
             }
             cells.extend(places[..count.into()].iter().map(|place| {
                 let end = number * 255 + usize::from(*place);
-                Cell { range: std::mem::replace(&mut start, end + 1)..end, has_doubled_quotes: false }
+                Cell {
+                    range: std::mem::replace(&mut start, end + 1)..end,
+                    is_quoted: false,
+                    has_doubled_quotes: false,
+                }
             }));
         }
-        cells.push(Cell { range: start..content, has_doubled_quotes: false });
+        cells.push(Cell { range: start..content, is_quoted: false, has_doubled_quotes: false });
         Some(Line { content, total, line_ends: 1 })
     }
 
@@ -166,7 +181,7 @@ impl Dialect {
         match &bytes[end..] {
             b"\r\r" if ending != Ending::Final && !self.cr_ends_line => Err(Split::Incomplete),
             rest if rest.first() == Some(&self.delimiter) || self.ends_line(rest) => {
-                Ok(Some((Cell { range: start + 1..at - 1, has_doubled_quotes }, end)))
+                Ok(Some((Cell { range: start + 1..at - 1, is_quoted: true, has_doubled_quotes }, end)))
             }
             _ => malformed("text follows a closing quote; inside a quoted cell, a quote is written twice"),
         }

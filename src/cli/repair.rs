@@ -1,0 +1,104 @@
+//! `dead-letters` and `rewind`, which work on a pipeline as its destination knows it.
+
+use std::num::NonZeroUsize;
+
+use semel::{
+    Destination, Error, LaneStatus, LetterId, Pipeline, PipelineName, Recipe, Result, Source, Whereto,
+    connectors,
+    ops::{self, Letters, Listed, Resolution, Rewind, Selection},
+};
+
+use super::{console, job::Job, nonce};
+
+const LETTERS_IN_A_COMMIT: NonZeroUsize = NonZeroUsize::new(500).unwrap();
+
+/// The one pipeline that a job means.
+struct Subject {
+    destination: Box<dyn Destination>,
+    source: Box<dyn Source>,
+    lane: LaneStatus,
+    /// With the stored recipe.
+    pipeline: Pipeline,
+}
+
+impl Subject {
+    async fn find(job: &Job) -> Result<Self> {
+        let lane = ops::find_lane(&*job.destination()?, job.name()?.as_ref()).await?;
+        let source =
+            connectors::source(job.source.as_ref().unwrap_or(&lane.stored.source), &job.source_options())?;
+        let (name, recipe) = (lane.pipeline.clone(), lane.stored.recipe.clone());
+        let pipeline = Pipeline { name, recipe, ..job.plain_pipeline(&source.info())? };
+        Ok(Self { destination: job.destination_at(Some(lane.target.clone()))?, source, lane, pipeline })
+    }
+}
+
+pub async fn list(job: Job, ids: Vec<LetterId>, resolved_too: bool) -> Result<()> {
+    let (destination, as_json) = (job.destination()?, job.options.looking.json);
+    let pipeline: Option<PipelineName> = job.name()?;
+    let (mut letters, mut count) =
+        (Letters::new(&*destination, Selection { pipeline, ids, resolved_too }), 0);
+    while let Some(letter) = letters.next().await? {
+        if as_json {
+            console::print(if count == 0 { "{\"dead_letters\":[" } else { "," })?;
+        }
+        console::answer(&Listed::from(&letter), as_json)?;
+        count += 1;
+    }
+    console::print(match (as_json, count) {
+        (true, 0) => "{\"dead_letters\":[]}\n",
+        (true, _) => "]}\n",
+        (false, 0) => "No dead letters.\n",
+        (false, _) => "",
+    })
+}
+
+pub async fn resolve(job: Job, ids: Vec<LetterId>, replays: bool, dry_run: bool) -> Result<()> {
+    let Subject { destination, source, mut pipeline, .. } = Subject::find(&job).await?;
+    let recipe: Recipe = job.recipe_over(pipeline.recipe.clone());
+    if replays && recipe != pipeline.recipe && !job.options.accept_change {
+        return Err(Error::usage(format!(
+            "pipeline {} has run with `{}`, and this replay has `{recipe}`",
+            pipeline.name, pipeline.recipe
+        ))
+        .hint("pass --accept-change to replay with the new settings"));
+    }
+    pipeline.recipe = recipe;
+    let batch = job.options.batch.and_then(|batch| batch.try_into().ok()).unwrap_or(LETTERS_IN_A_COMMIT);
+    let asked = ids.len() as u64;
+    let resolution =
+        Resolution { destination: &*destination, pipeline, ids, source: replays.then_some(&*source), batch };
+    let outcome = if dry_run { resolution.dry_run().await? } else { resolution.run(nonce()?).await? };
+    if job.options.looking.json {
+        console::print(&(serde_json::to_string(&outcome).map_err(Error::failed)? + "\n"))?;
+    }
+    let letters = console::count(outcome.resolved, "dead letter");
+    console::say(&match (replays, dry_run) {
+        (true, false) => {
+            format!("replayed {letters}, and wrote {}", console::count(outcome.written, "record"))
+        }
+        (true, true) => format!("would replay {letters}, unless the destination refuses their records"),
+        (false, false) => format!("discarded {letters}"),
+        (false, true) => format!("would discard {letters}"),
+    });
+    if outcome.resolved + outcome.failed < asked {
+        console::say("note: some of those ids are not pending letters of this pipeline");
+    }
+    match outcome.failed {
+        0 => Ok(()),
+        failed => Err(Error::bad_record(format!(
+            "{} still bad, and left pending",
+            console::count(failed, "dead letter")
+        ))
+        .hint("correct the table, the program or the stored bytes and replay again, or discard them")),
+    }
+}
+
+pub async fn rewind(job: Job, to: Whereto, split: Option<String>, dry_run: bool) -> Result<()> {
+    let Subject { destination, mut source, lane, mut pipeline } = Subject::find(&job).await?;
+    // Starting over is what one does after dropping or emptying the table.
+    pipeline.accept_change |= to == Whereto::Earliest && split.is_none();
+    let mut rewind = Rewind { source: &mut *source, destination: &*destination, pipeline, to, split };
+    // Tried first in any case, so that a rewind which is refused fences nobody.
+    let planned = rewind.dry_run(&lane.position).await?;
+    console::answer(&if dry_run { planned } else { rewind.run(nonce()?).await? }, job.options.looking.json)
+}
