@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub const RUNS: usize = 5;
+pub const RUNS: usize = 3;
 
 #[track_caller]
 pub fn output(command: &mut Command) -> String {

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use semel::{
-    Destination, Error, LaneStatus, LetterId, Pipeline, PipelineName, Recipe, Result, Source, Whereto,
-    connectors,
+    Destination, Error, ErrorKind, LaneStatus, LetterId, Mode, Pipeline, PipelineName, Recipe, Result,
+    Source, Whereto, connectors,
     ops::{self, Letters, Listed, Resolution, Rewind, Selection},
 };
 
@@ -61,6 +61,20 @@ pub async fn resolve(job: Job, ids: Vec<LetterId>, replays: bool, dry_run: bool)
             pipeline.name, pipeline.recipe
         ))
         .hint("pass --accept-change to replay with the new settings"));
+    }
+    if replays {
+        // Rows in a table that was emptied would hide that from the next run.
+        destination.explain(&Pipeline { accept_change: false, ..pipeline.clone() }).await.map_err(
+            |error| match error.kind {
+                ErrorKind::Changed => {
+                    error.hint("settle that first, with a copy that has --accept-change or with a rewind")
+                }
+                _ => error,
+            },
+        )?;
+    }
+    if replays && recipe.mode == Mode::Upsert {
+        console::say("note: a replayed record overwrites what later records of its key have written");
     }
     pipeline.recipe = recipe;
     let batch = job.options.batch.and_then(|batch| batch.try_into().ok()).unwrap_or(LETTERS_IN_A_COMMIT);

@@ -14,6 +14,7 @@ on_both!(
     a_total_outgrows_64_bits,
     keyed_modes_match_a_model_with_constraints_whatever_the_batch,
     a_tombstone_may_empty_the_table,
+    a_partial_upsert_is_checked_as_the_row_that_it_makes,
     a_changed_recipe_must_be_accepted,
     new_columns_and_new_tables_are_the_users_choice,
     a_key_needs_a_unique_index_and_a_value,
@@ -77,6 +78,18 @@ fn keyed_modes_match_a_model_with_constraints_whatever_the_batch(is_postgres: bo
             );
         }
     }
+}
+
+fn a_partial_upsert_is_checked_as_the_row_that_it_makes(is_postgres: bool) {
+    let it = Either::new(is_postgres);
+    it.execute("CREATE TABLE orders (id int PRIMARY KEY, name text NOT NULL, low int DEFAULT 0, high int DEFAULT 0, CHECK (low <= high))");
+    let text = r#"{"id":1,"name":"x","low":1,"high":9}
+                  {"low":5,"id":1}
+                  {"id":1}
+                  {"id":2,"name":"y"}
+                  {"id":3,"high":1}"#;
+    it.copy("o.jsonl", text, &["--mode", "upsert", "--key", "id"]).run().assert_exit(5).assert_says("line 5");
+    assert_eq!(it.sql("SELECT * FROM orders ORDER BY id"), "1|x|5|9\n2|y|0|0");
 }
 
 fn a_tombstone_may_empty_the_table(is_postgres: bool) {

@@ -7,7 +7,8 @@ use crate::either::{Either, on_both};
 on_both!(
     a_bad_record_can_be_skipped,
     a_rewind_says_what_will_double_and_leaves_a_record,
-    a_vanished_file_can_be_given_up
+    a_vanished_file_can_be_given_up,
+    a_letter_that_is_read_again_is_not_replayed_too
 );
 
 fn a_bad_record_can_be_skipped(is_postgres: bool) {
@@ -58,6 +59,19 @@ fn a_rewind_says_what_will_double_and_leaves_a_record(is_postgres: bool) {
     rewind.args(["earliest"]).run().assert_exit(0);
     copy.run().assert_exit(0);
     assert_eq!(it.sql("SELECT count(*), sum(id) FROM orders"), "10|45");
+}
+
+fn a_letter_that_is_read_again_is_not_replayed_too(is_postgres: bool) {
+    let it = Either::new(is_postgres);
+    let copy = it.copy("o.csv", "id\n1\nx\n", &["--on-error", "dead-letter"]);
+    let replay = it.semel(&["dead-letters", "replay"], &["--jq", ".", "--accept-change"]);
+    copy.args(["--jq", ".id += 1"]).run().assert_exit(0);
+    it.execute("DELETE FROM orders");
+    replay.run().assert_exit(4).assert_says("is empty");
+    assert!(it.semel(&["rewind"], &["--to", "earliest"]).run().stdout.contains("1 pending dead letters"));
+    copy.args(["--accept-change"]).run().assert_exit(0);
+    replay.run().assert_exit(0);
+    assert_eq!(it.sql("SELECT id FROM orders ORDER BY id"), "1\nx");
 }
 
 fn a_vanished_file_can_be_given_up(is_postgres: bool) {

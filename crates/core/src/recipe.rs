@@ -64,7 +64,8 @@ impl Recipe {
     /// Refuses settings that don't go together.
     pub fn check(&self) -> Result<()> {
         let names: Vec<&String> = self.key.iter().chain(&self.sum).collect();
-        let twice = (0..names.len()).find(|index| names[..*index].contains(&names[*index]));
+        let twice = (0..names.len())
+            .find(|index| names[..*index].iter().any(|name| name.eq_ignore_ascii_case(names[*index])));
         Err(match (self.mode, self.key.is_empty(), self.sum.is_empty(), twice) {
             (Mode::Ignore | Mode::Upsert | Mode::Sum, true, ..) => {
                 Error::usage(format!("--mode {} needs a key", self.mode))

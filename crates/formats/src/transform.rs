@@ -120,7 +120,8 @@ impl Layout {
                 .collect()
         };
         let (key, sums) = (find("key", &recipe.key)?, find("sum", &recipe.sum)?);
-        let deleted = shape.iter().position(|field| field.name == DELETED && recipe.mode == Mode::Upsert);
+        let deleted = names::find(shape.iter().map(|field| &field.name), DELETED)
+            .filter(|_| recipe.mode == Mode::Upsert);
         let row = if sums.is_empty() {
             (0..shape.len()).filter(|index| Some(*index) != deleted).collect()
         } else {

@@ -4,6 +4,7 @@ use semel_core::{Record, Value};
 
 use crate::{
     number::{Decimal, plain_integer},
+    read::plain_length,
     types::is_plain_decimal,
 };
 
@@ -43,7 +44,12 @@ pub(crate) fn typed(value: Value<'_>) -> Value<'_> {
 }
 
 pub(crate) fn json_string(text: &str, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, text).expect("a Vec takes any bytes");
+    if plain_length(text.as_bytes()) < text.len() {
+        return serde_json::to_writer(out, text).expect("a Vec takes any bytes");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 /// What CSV does with text that a spreadsheet would run.

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, fmt};
 
 use semel_core::{
-    Care, Claimant, Destination, Mode, Nonce, Pipeline, PipelineName, Position, PositionChange, Remark,
-    Result, Source, SplitId, SplitStatus, Totals, Whereto,
+    Care, Claimant, Destination, LetterId, LetterState, Mode, Nonce, Pipeline, PipelineName, Position,
+    PositionChange, Remark, Result, Source, SplitId, SplitStatus, Totals, Whereto,
 };
 use serde::Serialize;
 
-use crate::commit;
+use crate::{Letters, Selection, commit};
 
 /// What is to be moved, and where to.
 pub struct Rewind<'a> {
@@ -39,6 +39,8 @@ pub struct Rewound {
     pub doubles: bool,
     /// Records that no run will read.
     pub skipped: u64,
+    /// Pending dead letters whose records are read again. They are discarded, since a replay would double them.
+    pub discarded: Vec<LetterId>,
     /// Each split whose position changes.
     pub splits: Vec<Move>,
 }
@@ -71,6 +73,9 @@ impl Rewind<'_> {
             rewound.to, rewound.read_again, rewound.skipped
         )))
         .await?;
+        for id in &rewound.discarded {
+            sink.remark(Remark::Resolve(*id, LetterState::Discarded)).await?;
+        }
         commit(&mut *sink, &mut claim, change, Totals::default()).await?;
         sink.close().await;
         Ok(Rewound { dry_run: false, ..rewound })
@@ -90,11 +95,19 @@ impl Rewind<'_> {
             Some(Move { label: before.get(split).or(after.get(split))?.label.clone(), from, to })
         });
         let splits: Vec<Move> = moves.collect();
+        let selection = Selection { pipeline: Some(self.pipeline.name.clone()), ..Selection::default() };
+        let (mut letters, mut discarded) = (Letters::new(self.destination, selection), Vec::new());
+        while let Some(stored) = letters.next().await? {
+            let split = &stored.letter.split;
+            let is_ahead = change.0.contains_key(split)
+                && stored.letter.offset >= after.get(split).map_or(0, |status| status.offset);
+            discarded.extend(is_ahead.then_some(stored.id));
+        }
         let read_again = splits.iter().map(|split| split.from.saturating_sub(split.to)).sum();
         let skipped = splits.iter().map(|split| split.to.saturating_sub(split.from)).sum();
         let doubles = read_again > 0 && matches!(self.pipeline.recipe.mode, Mode::Append | Mode::Sum);
         let (pipeline, to) = (self.pipeline.name.clone(), self.to.to_string());
-        Ok((change, Rewound { pipeline, to, dry_run: true, read_again, doubles, skipped, splits }))
+        Ok((change, Rewound { pipeline, to, dry_run: true, read_again, doubles, skipped, discarded, splits }))
     }
 }
 
@@ -112,6 +125,14 @@ impl fmt::Display for Rewound {
         };
         if self.read_again > 0 {
             writeln!(formatter, "The next run {will} read {} records again, {fate}.", self.read_again)?;
+        }
+        if !self.discarded.is_empty() {
+            writeln!(
+                formatter,
+                "{} pending dead letters among them {} discarded.",
+                self.discarded.len(),
+                if self.dry_run { "would be" } else { "are" }
+            )?;
         }
         if self.skipped > 0 {
             writeln!(formatter, "{} records {will} never be read.", self.skipped)?;

@@ -1,7 +1,7 @@
 //! Files, globs, folders and standard input as a source.
 //!
 //! A file is known by its content, never by its inode. Each has a mark: how far it has been read, and a hash
-//! of everything before that. `tracker` matches files to marks, `identity` recognises a file that has moved
+//! of everything before that. `plan` matches files to marks, `identity` recognises a file that has moved
 //! or been copied, and `turn` reads one file.
 
 mod content;
@@ -12,6 +12,7 @@ mod ledger;
 mod letters;
 mod mark;
 mod names;
+mod plan;
 mod reader;
 mod scope;
 mod seek;

@@ -15,7 +15,8 @@ pub async fn seek(
     let mut moved = position.clone();
     match (to, chosen) {
         (Whereto::Time(_), _) => return Err(to.unsupported("a file, whose records have no times,")),
-        (Whereto::Earliest, Some(split)) => drop(moved.remove(&split)),
+        (Whereto::Offset(0), None) => drop(moved.remove(&only_split(position)?)),
+        (Whereto::Earliest | Whereto::Offset(0), Some(split)) => drop(moved.remove(&split)),
         (Whereto::Earliest, None) => {
             Ledger::new(position)?.iter().for_each(|(split, _)| drop(moved.remove(split)))
         }

@@ -15,8 +15,9 @@ use semel_core::{
 use super::{
     identity::Identity,
     mark::{FileMark, Stat},
+    plan::Job,
     scope::{Entry, Scope},
-    tracker::{Job, Setback, Tracker},
+    tracker::{Setback, Tracker},
     turn::{Step, Turn},
 };
 use crate::SourceOptions;

@@ -14,9 +14,10 @@ use super::{
     intake::{Split, with_change},
     mark::Whereabouts,
     names::{self, Rotation},
+    plan::Job,
     reader::Reader,
     scope::Entry,
-    tracker::{GRACE, Job, Setback, Tracker},
+    tracker::{GRACE, Setback, Tracker},
 };
 
 /// How long a file must be still before a last line without a line end counts as whole.

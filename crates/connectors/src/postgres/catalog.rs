@@ -4,7 +4,7 @@ use semel_core::{Error, Result};
 use tokio_postgres::types::Type;
 
 use super::{connection::Connection, kinds::Kind, place::Place};
-use crate::sql::{schema::Column, state::Sighting};
+use crate::sql::{schema::Column, survey::Sighting};
 
 /// What a column holds when a record has no field for it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use super::{
     place::{Place, TableName},
     zombies::{self, Badge},
 };
-use crate::sql::{quote, state};
+use crate::sql::{quote, state, survey};
 
 /// Each waits a second for locks. Together they outlast [`END_IF_IDLE`].
 const ATTEMPTS: u32 = 8;
@@ -37,7 +37,7 @@ pub async fn claim(
         connection
             .batch(&format!("{BEGIN}; {END_IF_IDLE}; SET LOCAL lock_timeout = '1s'; {}", badge.wear(token)))
             .await?;
-        let error = match store(connection, &mut place, pipeline, claimant).await.map_err(state::raced) {
+        let error = match store(connection, &mut place, pipeline, claimant).await.map_err(survey::raced) {
             Ok(claim) => {
                 claimant.confirm(claim.fence.owner());
                 zombies::warn_of(

@@ -71,7 +71,7 @@ impl<'a> Merger<'a> {
         }
         let required = self.table.attributes.iter().filter(|attribute| attribute.is_required()).count();
         let may_fold = self.table.is_plain && rows.iter().all(|row| self.is_sure_to_fit(row, required));
-        for statement in plan(rows, self.mode, may_fold) {
+        for statement in plan(rows, self.mode, may_fold.then_some(&self.key)) {
             self.execute(&statement).await?;
         }
         Ok(refusals)
@@ -158,11 +158,32 @@ impl<'a> Merger<'a> {
                 format!("{name} = coalesce(held.{name} + {from}.{name}, held.{name}, {from}.{name})")
             })
         };
+        // `ON CONFLICT` checks each row as if it were new, and `balance >= 0` would refuse any withdrawal.
+        let update_first = |changes: String| {
+            let returned = list(&self.key, ", ", &|name| format!("given.{name}"));
+            format!(
+                "updated AS (UPDATE {table} AS held SET {changes} FROM given WHERE {} RETURNING {returned}) \
+                 {insert} SELECT {all} FROM given WHERE NOT EXISTS (SELECT FROM updated WHERE {})",
+                same_key("held"),
+                same_key("updated"),
+            )
+        };
         Ok(match self.mode {
             _ if deletes => {
                 format!("DELETE FROM {table} AS held USING ({given}) given WHERE {}", same_key("held"))
             }
             Mode::Append => format!("{insert} {given}"),
+            Mode::Upsert if self.may_fail_as_new(columns) => {
+                let changed = if others.is_empty() { &self.key } else { &others };
+                let set = |from: &str| list(changed, ", ", &|name| format!("{name} = {from}.{name}"));
+                let numbered = format!("{given}, generate_series(1, cardinality($1)) AS \" place\"");
+                format!(
+                    "WITH given AS (SELECT DISTINCT ON ({key}) * FROM ({numbered}) given ORDER BY {key}, \" place\" DESC), {} \
+                     ORDER BY \" place\" ON CONFLICT ({key}) DO UPDATE SET {}",
+                    update_first(set("given")),
+                    set("excluded"),
+                )
+            }
             Mode::Upsert if !others.is_empty() => {
                 format!(
                     "{insert} {given} ON CONFLICT ({key}) DO UPDATE SET {}",
@@ -170,20 +191,21 @@ impl<'a> Merger<'a> {
                 )
             }
             Mode::Ignore | Mode::Upsert => format!("{insert} {given} ON CONFLICT ({key}) DO NOTHING"),
-            // Rows that exist are updated first: a constraint such as `balance >= 0` would refuse a withdrawal as a new row.
             Mode::Sum => format!(
-                "WITH given AS (SELECT {key}, {} FROM ({given}) given GROUP BY {key}), \
-                 updated AS (UPDATE {table} AS held SET {} FROM given WHERE {} RETURNING {}) \
-                 {insert} SELECT {all} FROM given WHERE NOT EXISTS (SELECT FROM updated WHERE {}) ON CONFLICT ({key}) DO UPDATE SET {}",
+                "WITH given AS (SELECT {key}, {} FROM ({given}) given GROUP BY {key}), {} ON CONFLICT ({key}) DO UPDATE SET {}",
                 self.exact(&others)
                     .map(|()| list(&others, ", ", &|name| format!("sum({name}) AS {name}")))?,
-                added("given"),
-                same_key("held"),
-                list(&self.key, ", ", &|name| format!("given.{name}")),
-                same_key("updated"),
+                update_first(added("given")),
                 added("excluded"),
             ),
         })
+    }
+
+    /// Whether a constraint may refuse these columns as a new row, and take them as a change to one.
+    fn may_fail_as_new(&self, columns: &[usize]) -> bool {
+        let mut left_out =
+            self.table.attributes.iter().enumerate().filter(|(column, _)| !columns.contains(column));
+        left_out.any(|(_, attribute)| attribute.is_required() || attribute.is_watched || !self.table.is_plain)
     }
 
     fn exact(&self, sums: &[usize]) -> Result<()> {

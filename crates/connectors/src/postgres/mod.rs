@@ -31,7 +31,10 @@ use self::{
     place::{Place, TableName},
     sink::PostgresSink,
 };
-use crate::{DestinationOptions, sql::state};
+use crate::{
+    DestinationOptions,
+    sql::{state, survey},
+};
 
 #[derive(Clone)]
 struct Postgres {
@@ -101,7 +104,7 @@ impl Destination for Postgres {
         connection.batch("ROLLBACK").await?;
         let (schema, is_keyed) = (&place.schema, !pipeline.recipe.row_key().is_empty());
         Ok(Explanation {
-            found: state::describe(&place.to_string(), survey.target, survey.lane.as_ref(), pipeline),
+            found: survey::describe(&place.to_string(), survey.target, survey.lane.as_ref(), pipeline),
             how: vec![
                 "Rows are copied and the position is stored in one transaction, whose last step checks the fencing token.".to_owned(),
                 "A new run takes over at once, and ends the older run's session so that it holds no locks.".to_owned(),

@@ -9,7 +9,8 @@ use super::{catalog, connection::Connection, table::DIALECT};
 use crate::sql::{
     quote,
     remarks::{self, LETTERS, REWINDS},
-    state::{self, Cell, Lane, LaneRow, Notes, Survey},
+    state::{self, Cell, Lane, LaneRow},
+    survey::{self, Notes, Survey},
 };
 
 /// A table as the address names it.
@@ -192,7 +193,7 @@ impl Place {
         connection
             .batch(&format!("CREATE TABLE {}{table} {definition}", self.prefix()))
             .await
-            .map_err(state::raced)
+            .map_err(survey::raced)
     }
 
     /// Fails if a grant is missing. Returns the conditions that this server's settings add to the guarantee.

@@ -30,11 +30,12 @@ impl Row<'_> {
 }
 
 /// The rows of each statement, in the order in which the statements must run.
-pub fn plan(rows: Vec<Row<'_>>, mode: Mode, may_fold: bool) -> Vec<Vec<Row<'_>>> {
-    match mode {
-        Mode::Ignore | Mode::Upsert if may_fold => fold(rows, mode),
+/// They are folded only if the columns of the key are given.
+pub fn plan<'a>(rows: Vec<Row<'a>>, mode: Mode, fold_by: Option<&[usize]>) -> Vec<Vec<Row<'a>>> {
+    match (mode, fold_by) {
+        (Mode::Ignore | Mode::Upsert, Some(key)) => fold(rows, mode, key),
         // The server adds up the rows of one key by itself.
-        _ => cut(rows, mode == Mode::Upsert || (mode == Mode::Sum && !may_fold)),
+        _ => cut(rows, mode == Mode::Upsert || (mode == Mode::Sum && fold_by.is_none())),
     }
 }
 
@@ -55,7 +56,7 @@ fn cut(rows: Vec<Row<'_>>, before_repeats: bool) -> Vec<Vec<Row<'_>>> {
 }
 
 /// What comes after a key's last tombstone is a new row, so all deletions can go first.
-fn fold(rows: Vec<Row<'_>>, mode: Mode) -> Vec<Vec<Row<'_>>> {
+fn fold<'a>(rows: Vec<Row<'a>>, mode: Mode, key: &[usize]) -> Vec<Vec<Row<'a>>> {
     let (mut places, mut written, mut deleted) =
         (HashMap::<_, usize>::with_capacity(rows.len()), Vec::<Option<Row<'_>>>::new(), Vec::new());
     for mut row in rows {
@@ -71,6 +72,7 @@ fn fold(rows: Vec<Row<'_>>, mode: Mode) -> Vec<Vec<Row<'_>>> {
             }
             Entry::Occupied(place) => {
                 if let Some(earlier) = written[*place.get()].as_mut().filter(|_| mode == Mode::Upsert) {
+                    row.cells.retain(|(column, _)| !key.contains(column));
                     overlay(earlier, row);
                 }
             }

@@ -21,7 +21,8 @@ use super::{
 use crate::sql::{
     news::News,
     remarks,
-    state::{self, Lane, LaneRow, Notes},
+    state::{Lane, LaneRow},
+    survey::{self, Notes},
 };
 
 pub struct PostgresSink {
@@ -62,7 +63,7 @@ impl Session {
     async fn owned_lane(&self, fence: &Fence) -> Result<LaneRow> {
         let rows = self.connection.query(&self.lane.select()).await?;
         let lane = LaneRow::parse(
-            rows.first().ok_or_else(|| state::changed_under_the_run(&self.place.to_string()))?,
+            rows.first().ok_or_else(|| survey::changed_under_the_run(&self.place.to_string()))?,
         )?;
         lane.check(fence.owner()).map(|()| lane)
     }
@@ -125,7 +126,7 @@ impl Sink for PostgresSink {
         let stored = session.owned_lane(fence).await?;
         let sighting = catalog::sight(connection, place, true).await?;
         if !stored.describes(sighting.as_ref()) {
-            return Err(state::changed_under_the_run(&place.to_string()));
+            return Err(survey::changed_under_the_run(&place.to_string()));
         }
         let notes = Notes::parse(&connection.query(&lane.select_notes()).await?)?.about(sighting.as_ref());
         let table = Table::read(connection, place, sighting, &notes, &self.pipeline, &mut self.known).await?;

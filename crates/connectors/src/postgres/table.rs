@@ -11,7 +11,7 @@ use super::{
 use crate::sql::{
     not_created, quote,
     schema::{self, Change, Column, Dialect},
-    state::{self, Notes, Sighting},
+    survey::{self, Notes, Sighting},
 };
 
 pub const DIALECT: Dialect = Dialect {
@@ -121,11 +121,11 @@ impl Table {
         }
         let (table, clauses) = (&self.quoted, clauses.join(", "));
         if is_new {
-            let label = literal(&state::label(pipeline));
+            let label = literal(&survey::label(pipeline));
             connection
                 .batch(&format!("CREATE TABLE {table} ({clauses}); COMMENT ON TABLE {table} IS {label}"))
                 .await
-                .map_err(state::raced)?;
+                .map_err(survey::raced)?;
             self.sighting = catalog::sight(connection, place, false).await?;
             (notes.id, notes.created) = (self.sighting.clone().unwrap_or_default().id, true);
         } else if !clauses.is_empty() {

@@ -8,7 +8,7 @@ use super::{connection::Connection, copy::Copier, merge::Merger, table::Table};
 use crate::sql::{
     schema::Placements,
     sift::{Sift, unless_parted},
-    state::Notes,
+    survey::Notes,
 };
 
 pub struct Transaction {

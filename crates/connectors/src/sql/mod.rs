@@ -5,6 +5,7 @@ pub mod remarks;
 pub mod schema;
 pub mod sift;
 pub mod state;
+pub mod survey;
 
 use semel_core::Error;
 use semel_formats::read::excerpt;

@@ -95,15 +95,19 @@ impl Table {
         }
     }
 
-    /// The columns of the key, in a mode that has one.
+    /// The columns of the key, in a mode that has one. It fails if one of them, or of the sums, is missing.
     pub fn key(&self) -> Result<Vec<usize>> {
-        let columns = self.key.iter().map(|name| {
+        let column = |option: &str, name: &String| {
             names::find(self.columns.iter().map(|column| &column.name), &self.dialect.column_name(name))
                 .ok_or_else(|| {
-                    Error::usage(format!("--key names {name:?}, which is no column of table {}", self.name))
+                    Error::usage(format!(
+                        "--{option} names {name:?}, which is no column of table {}",
+                        self.name
+                    ))
                 })
-        });
-        columns.collect()
+        };
+        self.sums.iter().try_for_each(|name| column("sum", name).map(drop))?;
+        self.key.iter().map(|name| column("key", name)).collect()
     }
 
     /// Fits records to the table, and updates `self` as if the changes had been made. A table that `is_new`

@@ -15,7 +15,10 @@ use super::table::Table;
 use crate::{
     address::side_file,
     sql::remarks::{self, LETTERS, REWINDS},
-    sql::state::{self, Cell, Lane, LaneRow, Notes, Statement, Survey},
+    sql::{
+        state::{self, Cell, Lane, LaneRow, Statement},
+        survey::{Notes, Survey},
+    },
 };
 
 pub struct Database {

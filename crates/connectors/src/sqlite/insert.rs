@@ -40,6 +40,9 @@ impl Inserter<'_> {
                     );
                     refusals.extend((start..end).map(|index| Refusal { index, reason: reason.clone() }));
                 }
+                Ok(slots) if !is_tombstone && self.is_partial_upsert(slots) => {
+                    self.update_run(records, start..end, slots, &mut refusals)?
+                }
                 Ok(slots) => self.insert_run(records, start..end, slots, &mut refusals)?,
                 Err(reason) => {
                     refusals.extend((start..end).map(|index| Refusal { index, reason: reason.clone() }))
@@ -48,6 +51,49 @@ impl Inserter<'_> {
             start = end;
         }
         Ok(refusals)
+    }
+
+    /// `ON CONFLICT` checks the row as if it were new, which one of the user's columns that is left out may fail.
+    fn is_partial_upsert(&self, slots: &[Slot]) -> bool {
+        let columns = &self.table.schema.columns;
+        let is_left_out =
+            |index: usize| columns[index].inferred.is_none() && slots.iter().all(|slot| slot.column != index);
+        self.mode == Mode::Upsert && (0..columns.len()).any(is_left_out)
+    }
+
+    fn update_run(
+        &self,
+        records: &Records,
+        run: Range<usize>,
+        slots: &[Slot],
+        refusals: &mut Vec<Refusal>,
+    ) -> Result<()> {
+        let key = self.table.schema.key()?;
+        let numbered = |of_key: bool| -> Vec<String> {
+            let chosen = (1..).zip(slots).filter(|(_, slot)| key.contains(&slot.column) == of_key);
+            chosen.map(|(number, slot)| format!("{} = ?{number}", self.name(slot.column))).collect()
+        };
+        let (table, changes, is_key) = (quote(&self.table.schema.name), numbered(false), numbered(true));
+        let changes = if changes.is_empty() { &is_key } else { &changes };
+        let mut insert = self.prepare(&self.insert_sql(slots, 1)?)?;
+        let mut update = self.prepare(&format!(
+            "UPDATE {table} SET {} WHERE {}",
+            changes.join(","),
+            is_key.join(" AND ")
+        ))?;
+        for index in run {
+            let mut cells = Vec::with_capacity(slots.len());
+            match self.convert(records.get(index), slots, &mut cells) {
+                Err(reason) => refusals.push(Refusal { index, reason }),
+                Ok(())
+                    if self
+                        .database
+                        .check(bind(&mut update, &cells).and_then(|()| update.raw_execute()))?
+                        > 0 => {}
+                Ok(()) => self.execute(&mut insert, &cells)?,
+            }
+        }
+        Ok(())
     }
 
     /// Records of one shape. A column that they don't name takes its default, or keeps its value.

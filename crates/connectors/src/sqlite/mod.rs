@@ -22,7 +22,7 @@ use crate::{
     DestinationOptions,
     address::{local_path, query_pairs},
     blocking::Threaded,
-    sql::state,
+    sql::{state, survey},
 };
 
 const ESCAPED_IN_ADDRESS: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'&');
@@ -91,7 +91,7 @@ impl Destination for Sqlite {
             None => (Target::Missing, None),
         };
         Ok(Explanation {
-            found: state::describe(table, target, lane.as_ref(), pipeline),
+            found: survey::describe(table, target, lane.as_ref(), pipeline),
             how: vec![
                 "Rows and position are written in one fully synced transaction, which checks the fencing token.".to_owned(),
                 "A file lock admits one writer. A second waits 5 s, then fails and names the first.".to_owned(),

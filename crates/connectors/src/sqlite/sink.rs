@@ -17,6 +17,7 @@ use crate::{
         news::News,
         remarks,
         state::{self, Lane},
+        survey,
     },
     writer_lock::WriterLock,
 };
@@ -107,7 +108,7 @@ impl BlockingSink for SqliteSink {
         database.batch("BEGIN IMMEDIATE")?;
         let sighting = Table::sight(database, name)?;
         if !database.lane(lane)?.is_some_and(|lane| lane.describes(sighting.as_ref())) {
-            return Err(state::changed_under_the_run(name));
+            return Err(survey::changed_under_the_run(name));
         }
         let notes = database.notes(lane)?.about(sighting.as_ref());
         let table = Table::read(database, name, sighting, &notes, &self.pipeline)?;
@@ -161,7 +162,7 @@ impl BlockingSink for SqliteSink {
         session
             .database
             .lane(&session.lane)?
-            .map_or_else(|| Err(state::changed_under_the_run(&session.name)), |lane| lane.check(owner))
+            .map_or_else(|| Err(survey::changed_under_the_run(&session.name)), |lane| lane.check(owner))
     }
 
     fn close(&mut self) {

@@ -7,7 +7,7 @@ use super::{cells::Storage, database::Database};
 use crate::sql::{
     not_created, quote,
     schema::{self, Change, Column, Dialect},
-    state::{self, Notes, Sighting},
+    survey::{self, Notes, Sighting},
 };
 
 const DIALECT: Dialect = Dialect {
@@ -143,7 +143,7 @@ impl Table {
             database.check(
                 database.connection.query_row("SELECT lower(hex(randomblob(8)))", [], |row| row.get(0)),
             )?;
-        let label = format!("{}{ID_INTRO}{id}", state::label(pipeline));
+        let label = format!("{}{ID_INTRO}{id}", survey::label(pipeline));
         let mut columns: Vec<String> = self
             .schema
             .columns

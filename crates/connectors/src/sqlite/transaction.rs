@@ -14,7 +14,8 @@ use crate::sql::{
     news::News,
     schema::{Change, Placements},
     sift::{Sift, unless_parted},
-    state::{Lane, Notes},
+    state::Lane,
+    survey::Notes,
 };
 
 pub struct Transaction {
@@ -38,6 +39,7 @@ impl Writer<'_> {
         let fit = table.schema.fit(records, table.sighting.is_none());
         self.news.add(fit.news);
         self.change(&fit.changes)?;
+        self.transaction.table.schema.key()?;
         if self.transaction.care == Care::Fast {
             return self.write_range(records, 0..records.len(), &fit.placements);
         }

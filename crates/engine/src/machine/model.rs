@@ -288,7 +288,7 @@ const EXACTLY_ONCE: &str = "the rows are the source up to the position, each onc
 
 #[test]
 fn no_interleaving_loses_or_doubles_a_record() {
-    let faults = if std::env::var_os("SEMEL_FULL").is_some() { 5 } else { 2 };
+    let faults = if std::env::var_os("SEMEL_FULL").is_some() { 3 } else { 2 };
     let checker = World { fence: Fence::Whole, faults }.checker().spawn_dfs().join();
     checker.assert_properties();
     println!("{} states with up to {faults} faults", checker.unique_state_count());

@@ -10,6 +10,7 @@ use jaq_core::{
 use jaq_std::ValT as _;
 
 use super::{
+    deletion::delete_paths,
     fuel::burn_bytes,
     value::{Error, Val},
 };
@@ -34,7 +35,33 @@ pub const WITHHELD: [&str; 14] = [
     "input_filename",
 ];
 
+/// jaq's functions that match a regular expression. They are renamed, and called by [`PRELUDE`].
+const MATCHERS: [(&str, &str); 3] =
+    [("matches", "_matches"), ("split_matches", "_split_matches"), ("split_", "_split")];
+
+/// Goes before jaq's definitions, so that those pay for a match before it starts.
+const PRELUDE: &str = "
+def matches($pattern; $flags): _pay($pattern) | _matches($pattern; $flags);
+def split_matches($pattern; $flags): _pay($pattern) | _split_matches($pattern; $flags);
+def split_($pattern; $flags): _pay($pattern) | _split($pattern; $flags);
+";
+
+/// What jaq lacks, or does otherwise than jq.
 const DEFINITIONS: &str = r#"
+def del(place): delpaths([path(place)]);
+def join($separator): reduce .[] as $item (null; if . == null then "" else . + $separator end + if $item == null then "" else $item | tostring end) // "";
+def from_entries: reduce .[] as $entry ({}; .[$entry | .key // .name // .Key // .Name | tostring] = ($entry | if has("value") then .value else .Value end));
+def with_entries(change): to_entries | map(change) | from_entries;
+def ltrimstr($start): if isstring and ($start | isstring) then if startswith($start) then .[$start | length:] end end;
+def rtrimstr($stop): if isstring and ($stop | isstring) then if $stop != "" and endswith($stop) then .[:-($stop | length)] end end;
+def todate: if isarray then mktime end | todateiso8601;
+def fabs: abs;
+def trunc: if . < 0 then ceil else floor end;
+def leaf_paths: paths(scalars);
+def INDEX(rows; key): reduce rows as $row ({}; .[$row | key | tostring] = $row);
+def INDEX(key): INDEX(.[]; key);
+def @csv: map(if isstring then "\"" + (split("\"") | join("\"\"")) + "\"" end) | join(",");
+def @tsv: map(if isstring then reduce (["\\", "\\\\"], ["\t", "\\t"], ["\n", "\\n"], ["\r", "\\r"]) as [$raw, $escape] (.; split($raw) | join($escape)) end) | join("\t");
 def in(container): . as $key | container | has($key);
 def inside(whole): . as $part | whole | contains($part);
 def index($part): indices($part)[0];
@@ -51,18 +78,27 @@ pub fn definitions() -> impl Iterator<Item = Def<&'static str>> {
     let is_kept = move |definition: &Def<&str>| {
         !WITHHELD.contains(&definition.name) && !replaced.contains(&definition.name)
     };
-    let own = load::parse(DEFINITIONS, |parser| parser.defs()).expect("our definitions are valid");
-    jaq_core::defs().chain(jaq_std::defs()).filter(is_kept).chain(own)
+    let parse = |text| load::parse(text, |parser| parser.defs()).expect("our definitions are valid");
+    parse(PRELUDE)
+        .into_iter()
+        .chain(jaq_core::defs().chain(jaq_std::defs()).filter(is_kept))
+        .chain(parse(DEFINITIONS))
 }
 
 /// Of two with one name, the first is called.
 pub fn natives() -> impl Iterator<Item = Filter<Native<Data>>> {
     let theirs = jaq_core::funs().chain(jaq_std::funs()).filter(|(name, ..)| !WITHHELD.contains(name));
-    own().into_iter().map(run::<Data>).chain(theirs)
+    let renamed = |name| MATCHERS.iter().find(|(theirs, _)| *theirs == name).map_or(name, |(_, ours)| *ours);
+    own()
+        .into_iter()
+        .map(run::<Data>)
+        .chain(theirs.map(move |(name, arguments, native)| (renamed(name), arguments, native)))
 }
 
-fn own() -> [Filter<RunPtr<Data>>; 14] {
+fn own() -> [Filter<RunPtr<Data>>; 16] {
     [
+        ("_pay", v(1), |call| unary(call, pay_for_match)),
+        ("delpaths", v(1), |call| unary(call, delete_paths)),
         ("type", v(0), |call| bome(Ok(call.1.type_name().to_owned().into()))),
         ("length", v(0), |call| bome(length(call.1))),
         ("has", v(1), |call| unary(call, has)),
@@ -90,6 +126,12 @@ fn text(value: &Val) -> Result<&str, Error> {
     let Val::Text(text) = value else { return Err(Error::typ(value.clone(), "string")) };
     burn_bytes(text.len() / 4);
     Ok(text)
+}
+
+/// A match takes time in proportion to the text's length times the pattern's.
+fn pay_for_match(subject: Val, pattern: Val) -> Result<Val, Error> {
+    burn_bytes((text(&subject)?.len() + 16).saturating_mul(text(&pattern)?.len()));
+    Ok(subject)
 }
 
 fn to_json(value: &Val) -> Result<Val, Error> {
@@ -120,6 +162,7 @@ fn length(value: Val) -> Result<Val, Error> {
 
 fn has(container: Val, key: Val) -> Result<Val, Error> {
     match (&container, &key) {
+        (Val::Null, _) => Ok(false.into()),
         (Val::Object(object), Val::Text(key)) => Ok(object.items.contains_key(key).into()),
         (Val::Array(array), Val::Number(_)) => {
             Ok(key.as_isize().is_some_and(|index| index.cast_unsigned() < array.items.len()).into())

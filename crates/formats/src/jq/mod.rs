@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod compile;
+mod deletion;
 mod fast;
 mod fuel;
 mod library;

@@ -38,6 +38,17 @@ fn as_slice(index: &Val) -> Option<Range<&Val>> {
     (start.is_some() || end.is_some()).then_some(start..end)
 }
 
+/// The members of a container that one step of a path names.
+pub fn places(container: &Val, step: &Val) -> Result<ops::Range<usize>, Error> {
+    let only = |place: Option<usize>| Ok(place.map_or(0..0, |place| place..place + 1));
+    match (container, step) {
+        (Val::Object(object), Val::Text(key)) => only(object.items.get_index_of(key)),
+        (Val::Array(array), Val::Number(_)) => only(place(step, array.items.len())),
+        (Val::Array(array), _) if let Some(range) = as_slice(step) => bounds(range, array.items.len()),
+        _ => Err(Error::index(container.clone(), step.clone())),
+    }
+}
+
 impl jaq_core::ValT for Val {
     fn from_num(text: &str) -> Result<Self, Error> {
         Self::number(text)

@@ -18,6 +18,7 @@ mod utf16;
 use semel_core::{Error, Field, Place, Records, Result, Value, limits::RECORD_BYTES_MAX};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::json::plain_length;
 use self::{
     charset::{Charset, Window},
     frame::{Context, Frame, Line},

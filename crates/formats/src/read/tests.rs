@@ -137,6 +137,7 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
         ("id,code\n1,40-11-12\n", "--dates"),
         ("tags\nred|blue\ngreen|1\nx|y\n", "--delimiter"),
         ("id\ttitle\tyear\n1\t\"Weird\t1990\n2\t12\"\t1991\n", "--quotes"),
+        ("Sales, March\n\nid,name\n1,x\n2,y\n", "--header-line"),
         ("Who,,What,\nid,name,item,qty\n1,Ann,pen,2\n", "--header-line"),
     ];
     for (text, option) in cases {
@@ -304,7 +305,7 @@ fn utf16_converts_across_any_cut() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2_000) })]
 
     #[test]
     fn what_the_csv_crate_writes_is_read_back_across_any_cut(
@@ -319,6 +320,17 @@ proptest! {
         let found = read_in_steps("t.csv", &writer.into_inner().unwrap(), &ReadOptions::default(), step).unwrap();
         let expected: Vec<String> = cells.iter().map(|[p, q]| serde_json::json!({"p": p, "q": q}).to_string()).collect();
         prop_assert_eq!(found.rows, expected);
+    }
+
+    #[test]
+    fn an_object_reads_the_same_after_one_of_its_shape(
+        values in prop::array::uniform2(prop::collection::vec(prop::sample::select(&[
+            "\"", "\"plain text\"", "\\", "\\n", "é", "\t", " ", "-", "0", "12", ".", ".5", "e3", "true", "null", "[1, {}]", ",", "}",
+        ][..]), 1..4)),
+    ) {
+        let line = format!("{{\"a\":{}, \"b\": {}}}\n", values[0].concat(), values[1].concat());
+        let after = |first: &str| rows("t.jsonl", format!("{first}\n{line}")).remove(1);
+        prop_assert_eq!(after(r#"{"a":1,"b":2}"#), after(r#"{"z":1}"#));
     }
 
     #[test]

@@ -112,7 +112,7 @@ impl<'a> Sample<'a> {
             if !is_set_apart && !heads_typed_data {
                 return Err(doubt(
                     &self.rows[0],
-                    "has fewer cells than the rows below it, and may be a title",
+                    "has fewer filled cells than the rows below it, and may be a title",
                 ));
             }
         }
@@ -126,6 +126,15 @@ impl<'a> Sample<'a> {
                 header,
                 "has many empty cells, and may be a heading above the names of the columns",
             ));
+        }
+        let is_apart = |row: &Glimpse<'_>, next: &Glimpse<'_>| next.offset > row.offset + row.extent.total;
+        if let [second, third, ..] = data
+            && is_apart(header, second)
+            && !is_apart(second, third)
+            && !kinds(second).contains(&true)
+            && kinds(third).contains(&true)
+        {
+            return Err(doubt(header, "is set apart by a blank line, and may be a title"));
         }
         if data.first().is_some_and(|row| is_like_data(header, row)) {
             return Err(doubt(header, "looks like data, not like the names of columns"));

@@ -1,11 +1,15 @@
 //! JSON Lines, and JSON values in an array or one after another.
 
+mod familiar;
 mod object;
 
 use semel_core::{Error, Records, Result, limits::RECORD_BYTES_MAX};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-pub use self::object::{Scratch, push_document};
+pub use self::{
+    familiar::plain_length,
+    object::{Scratch, push_document},
+};
 use super::{
     charset::Charset,
     frame::{self, Context, Ending, Frame, Line},
@@ -90,7 +94,7 @@ fn broken(why: &str) -> Error {
 fn record(line: Line, charset: &mut Charset, context: &mut Context<'_>, out: &mut Records) -> Result<Frame> {
     let shape = charset.text(context, line.content)?.and_then(|text| {
         // Files that were joined keep their byte-order marks.
-        object::push(text.trim_start_matches('\u{feff}'), context.options, &mut context.json, out)
+        object::push(text.strip_prefix('\u{feff}').unwrap_or(&text), context.options, &mut context.json, out)
     });
     Ok(match shape {
         Ok(shape) => Frame::Record(line, shape),

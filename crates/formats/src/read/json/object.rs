@@ -16,13 +16,15 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::string_length;
+use super::{familiar, string_length};
 use crate::read::{ReadOptions, declared, frame::excerpt};
 
 /// The shapes that have been registered with one set of records.
 #[derive(Debug, Default)]
 pub struct Scratch {
     latest: Option<(usize, Shape)>,
+    /// Whether [`familiar`] can read objects of the latest shape.
+    is_familiar: bool,
     known: HashMap<Vec<String>, (usize, Shape)>,
 }
 
@@ -40,6 +42,7 @@ impl Scratch {
             Some(latest) => latest,
             None => self.look_up(names().map(str::to_owned).collect(), options, out)?,
         };
+        self.is_familiar = found.1.iter().all(familiar::is_plain);
         Ok(self.latest.insert(found))
     }
 
@@ -65,6 +68,12 @@ impl Scratch {
 
 /// Adds the values of an object, and returns the index of its shape.
 pub fn push(text: &str, options: &ReadOptions, scratch: &mut Scratch, out: &mut Records) -> Result<usize> {
+    if let Some((index, shape)) = scratch.latest.as_ref().filter(|_| scratch.is_familiar) {
+        match familiar::push(text, shape, out, push_leading) {
+            Some(()) => return Ok(*index),
+            None => out.discard_record(),
+        }
+    }
     if !text.trim_ascii_start().starts_with('{') {
         return Err(Error::bad_record(format!("a record must be a JSON object, not {}", excerpt(text))));
     }
@@ -74,6 +83,17 @@ pub fn push(text: &str, options: &ReadOptions, scratch: &mut Scratch, out: &mut 
         with_value(raw.get(), |value| declared::push(field, value, out))?;
     }
     Ok(*index)
+}
+
+/// Adds the value that `text` begins with, and returns the rest.
+fn push_leading<'a>(text: &'a str, out: &mut Records) -> Option<&'a str> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let push = |value: Value<'_>| {
+        out.push_value(value);
+        Ok(())
+    };
+    with_value(values.next()?.ok()?.get(), push).ok()?;
+    text.get(values.byte_offset()..)
 }
 
 /// Adds any JSON document as one value.

@@ -1,0 +1,162 @@
+//! Whether the table that is there is the one that a position was stored for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use semel_core::{Claim, ColumnType, Error, Found, Pipeline, PipelineName, Position, Result, Target};
+use serde::{Deserialize, Serialize};
+
+use super::state::{Cell, Lane, LaneRow, Statement, damaged, needed_tables};
+
+/// What is remembered about a table, apart from any one pipeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notes {
+    version: u32,
+    /// The pipelines that have run on it. One that is named here and has no lane has lost its position.
+    pub pipelines: BTreeSet<PipelineName>,
+    /// The id of the table that the rest is about.
+    pub id: String,
+    /// Whether we created it.
+    pub created: bool,
+    /// The columns whose types we chose, and may widen.
+    pub columns: BTreeMap<String, ColumnType>,
+}
+
+impl Notes {
+    const VERSION: u32 = 1;
+
+    /// The notes as they apply to this table. Another one that has taken its name has none of its history.
+    pub fn about(self, table: Option<&Sighting>) -> Self {
+        let id = table.map(|table| table.id.clone());
+        if id
+            .as_ref()
+            .is_some_and(|id| self.id == *id || (!self.id.is_empty() && is_same_table(&self.id, id)))
+        {
+            return Self { id: id.unwrap_or_default(), ..self };
+        }
+        Self { id: id.unwrap_or_default(), created: false, columns: BTreeMap::new(), ..self }
+    }
+
+    pub fn parse(rows: &[Vec<Cell>]) -> Result<Self> {
+        let Some([Cell::Text(json)]) = rows.first().map(Vec::as_slice) else {
+            return Ok(Self {
+                version: Self::VERSION,
+                pipelines: BTreeSet::new(),
+                id: String::new(),
+                created: false,
+                columns: BTreeMap::new(),
+            });
+        };
+        let version =
+            serde_json::from_str::<serde_json::Value>(json).ok().and_then(|notes| notes["version"].as_u64());
+        semel_core::check_version(
+            "table semel_tables",
+            version.unwrap_or(0).try_into().unwrap_or(u32::MAX),
+            Self::VERSION,
+        )?;
+        serde_json::from_str(json).map_err(|_| damaged("semel_tables"))
+    }
+}
+
+/// What a database shows of the table that takes the records.
+#[derive(Clone, Debug, Default)]
+pub struct Sighting {
+    /// See [`LaneRow::target_id`]. A part after `/` says among which ids it is meaningful.
+    pub id: String,
+    pub is_empty: bool,
+    /// What we wrote on it when we created it, which outlives our state tables.
+    pub label: Option<String>,
+}
+
+/// What a table that this pipeline creates is labelled with.
+pub fn label(pipeline: &Pipeline) -> String {
+    let name = percent_encoding::utf8_percent_encode(&pipeline.name.0, percent_encoding::NON_ALPHANUMERIC);
+    format!("Created by semel for pipeline {name}.")
+}
+
+/// Whether two ids may be the same table's. A restored dump has other ids throughout.
+pub fn is_same_table(stored: &str, found: &str) -> bool {
+    let realm = |id: &str| id.split_once('/').map(|(_, realm)| realm.to_owned());
+    stored == found || (!found.is_empty() && realm(stored) != realm(found)) || stored.is_empty()
+}
+
+/// Everything that a claim depends on.
+pub struct Survey {
+    pub lane: Option<LaneRow>,
+    pub target: Target,
+    position: Position,
+    notes: Notes,
+    pub table: Option<Sighting>,
+}
+
+impl Survey {
+    pub fn new(
+        lane: Option<LaneRow>,
+        position: Position,
+        notes: Notes,
+        table: Option<Sighting>,
+        pipeline: &Pipeline,
+    ) -> Self {
+        let is_labelled =
+            |table: &Sighting| table.label.as_ref().is_some_and(|found| found.contains(&label(pipeline)));
+        let target = match (&table, &lane) {
+            (None, _) => Target::Missing,
+            (Some(table), _) if table.is_empty => Target::Empty,
+            (Some(table), Some(lane)) if !is_same_table(&lane.target_id, &table.id) => Target::Replaced,
+            (Some(table), _) if is_labelled(table) || notes.pipelines.contains(&pipeline.name) => {
+                Target::FilledByThisPipeline
+            }
+            _ => Target::Filled,
+        };
+        Self { lane, target, position, notes, table }
+    }
+
+    pub fn found<'a>(&self, target_name: &'a str) -> Found<'a> {
+        let lane = self.lane.as_ref().map(|lane| lane.status.stored.clone());
+        Found { lane, position: self.position.clone(), target: self.target, target_name }
+    }
+
+    /// What `--no-create` asks. `exists` says whether a state table does.
+    pub fn check_creation(
+        &self,
+        name: &str,
+        pipeline: &Pipeline,
+        exists: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let missing = needed_tables(pipeline).find(|table| !exists(table));
+        let missing = if self.table.is_none() { Some(name) } else { missing };
+        missing.filter(|_| !pipeline.creates).map_or(Ok(()), |table| Err(super::not_created(table)))
+    }
+
+    /// The statements that store a claim.
+    pub fn store(&self, lane: &Lane, claim: &Claim, pipeline: &Pipeline) -> Vec<Statement> {
+        let mut notes = self.notes.clone().about(self.table.as_ref());
+        notes.pipelines.insert(pipeline.name.clone());
+        let target_id = notes.id.clone();
+        let notes = (notes != self.notes).then(|| lane.store_notes(&notes));
+        notes.into_iter().chain([lane.store(&claim.lane, &target_id, self.lane.is_none())]).collect()
+    }
+}
+
+/// When two runs create the same table or lane at once, one breaks a unique constraint. No record is to blame.
+#[cfg(feature = "postgres")]
+pub fn raced(error: Error) -> Error {
+    if error.kind == semel_core::ErrorKind::BadRecord { Error::outage(error.message) } else { error }
+}
+
+/// The error of a transaction that finds another table than its claim did. The next claim says what is wrong.
+pub fn changed_under_the_run(table: &str) -> Error {
+    Error::outage(format!("table {table} has been dropped, replaced or emptied during the run"))
+}
+
+/// What `explain` says that it found.
+pub fn describe(table: &str, target: Target, lane: Option<&LaneRow>, pipeline: &Pipeline) -> Vec<String> {
+    let state = match target {
+        Target::Missing => "doesn't exist, and will be created",
+        Target::Empty => "exists, and is empty",
+        Target::Replaced | Target::Filled | Target::FilledByThisPipeline => "exists, and has rows",
+    };
+    let progress = lane.map_or("has not run here".to_owned(), |lane| {
+        format!("has written {} records", lane.status.stored.totals.written)
+    });
+    vec![format!("Table {table} {state}."), format!("Pipeline {} {progress}.", pipeline.name)]
+}
