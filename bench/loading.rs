@@ -1,31 +1,41 @@
 //! A large file into a typed table. Both contenders get the same empty table, and the same durability.
 
+use std::fs;
+
 use semel_testkit::postgres::Server;
 
 use crate::{
     input::Input,
-    measure::{medians, output, peak_mebibytes, print_race, seconds},
+    measure::{medians, medians_of, output, peak_mebibytes, print_race, seconds},
 };
 
+/// The third contender parses nothing, so it shows what the server alone takes. The margin is thin, hence more runs.
 pub fn postgres(input: &Input) {
     let database = Server::shared().database();
-    output(&mut input.copy("tenth.csv", &database.address("model.t")));
-    let copy =
-        format!("\\copy t FROM '{}' (FORMAT csv, HEADER, NULL 'NA')", input.path("full.csv").display());
-    // Both use the server's socket.
-    let address = format!("{}&host={}", database.address("t"), database.server.socket_folder().display());
-    let times = medians(|contender| {
+    let psql = |direction: &str, file: &str, options: &str| {
+        let mut psql =
+            database.psql(&format!("\\copy {direction} '{}' ({options})", input.path(file).display()));
+        psql.args(["-h", "127.0.0.1"]).env("PGSSLMODE", "disable");
+        psql
+    };
+    output(&mut input.copy("full.csv", &database.address("model.t")));
+    output(&mut psql("model.t TO", "full.bin", "FORMAT binary"));
+    database.sql("TRUNCATE model.t");
+    fs::File::open(input.path("full.bin")).unwrap().sync_all().unwrap();
+    let [text, ours, binary] = medians_of(5, |contender| {
         database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE t (LIKE model.t) WITH (autovacuum_enabled = off)");
         database.sql("CHECKPOINT");
-        let seconds = seconds(&mut if contender == 0 {
-            database.psql(&copy)
-        } else {
-            input.copy("full.csv", &address)
+        let seconds = seconds(&mut match contender {
+            0 => psql("t FROM", "full.csv", "FORMAT csv, HEADER, NULL 'NA'"),
+            1 => input.copy("full.csv", &database.address("t")),
+            _ => psql("t FROM", "full.bin", "FORMAT binary"),
         });
         assert_eq!(database.count("SELECT count(*) FROM t"), input.rows as u64);
         seconds
     });
-    print_race("psql \\copy", times);
+    print_race("psql \\copy", [text, ours]);
+    print_race("psql \\copy from a ready binary file", [binary, ours]);
+    fs::remove_file(input.path("full.bin")).unwrap();
 }
 
 pub fn sqlite(input: &Input) {

@@ -35,12 +35,7 @@ fn main() {
         }
     }
     let input = Input::prepare(TempDir::new().unwrap(), file);
-    println!(
-        "{} rows, {} MB. Each figure is the median of {} runs.",
-        input.rows,
-        input.bytes / 1_000_000,
-        measure::RUNS
-    );
+    println!("{} rows, {} MB", input.rows, input.bytes / 1_000_000);
     for (name, case) in if cases.is_empty() { CASES.to_vec() } else { cases } {
         println!("\n{name}");
         case(&input);

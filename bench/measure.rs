@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub const RUNS: usize = 3;
+const RUNS: usize = 3;
 
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
@@ -38,12 +38,16 @@ pub fn peak_mebibytes(command: &mut Command) -> f64 {
 }
 
 /// Runs the contenders in turns, so that a slow spell of the machine hits them all, and gives each one's median.
-pub fn medians<const N: usize>(mut round: impl FnMut(usize) -> f64) -> [f64; N] {
-    let rounds: Vec<[f64; N]> = (0..RUNS).map(|_| std::array::from_fn(&mut round)).collect();
+pub fn medians<const N: usize>(round: impl FnMut(usize) -> f64) -> [f64; N] {
+    medians_of(RUNS, round)
+}
+
+pub fn medians_of<const N: usize>(runs: usize, mut round: impl FnMut(usize) -> f64) -> [f64; N] {
+    let rounds: Vec<[f64; N]> = (0..runs).map(|_| std::array::from_fn(&mut round)).collect();
     std::array::from_fn(|contender| {
         let mut figures: Vec<f64> = rounds.iter().map(|round| round[contender]).collect();
         figures.sort_by(f64::total_cmp);
-        figures[RUNS / 2]
+        figures[runs / 2]
     })
 }
 
