@@ -70,6 +70,7 @@ impl KillLoop {
             let was_killed = kill(running);
             let after = committed();
             assert!(after >= before, "a kill took the count from {before} back to {after}");
+            assert!(was_killed || after == total, "a run ended by itself with {after} of {total} committed");
             self.counted += u32::from(was_killed && before < after && after < total);
 
             // These don't count, but a crash during recovery must be as harmless as any other.

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    os::unix::process::ExitStatusExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
     process::{Child, ChildStdin, Command, ExitStatus, Stdio},
     thread,
@@ -76,6 +76,8 @@ impl Program {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let mut command = self.command();
         command.stdin(Stdio::piped()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        // If a group with a frozen member loses its shell, the system sends the whole group SIGHUP.
+        command.process_group(0);
         let child = command.spawn().unwrap_or_else(|error| panic!("can't start {command:?}: {error}"));
         Running { child, stdout, stderr }
     }
