@@ -73,11 +73,11 @@ pub fn explain_usage(error: &clap::Error) -> u8 {
 }
 
 pub fn answer(answer: &(impl Display + Serialize), as_json: bool) -> Result<()> {
-    print(&if as_json {
-        serde_json::to_string(answer).map_err(Error::failed)? + "\n"
-    } else {
-        printable(&answer.to_string())
-    })
+    if as_json { print_json(answer) } else { print(&printable(&answer.to_string())) }
+}
+
+pub fn print_json(answer: &impl Serialize) -> Result<()> {
+    print(&(serde_json::to_string(answer).map_err(Error::failed)? + "\n"))
 }
 
 pub fn print(text: &str) -> Result<()> {

@@ -38,7 +38,7 @@ pub async fn copy(job: Job) -> Result<()> {
         let _ = bar.await;
     }
     if job.options.looking.json {
-        console::print(&(serde_json::to_string(&report.run).map_err(Error::failed)? + "\n"))?;
+        console::print_json(&report.run)?;
     }
     let error = match report.ending.clone() {
         Ending::Failed(error) => error,

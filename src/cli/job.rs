@@ -111,13 +111,16 @@ impl Job {
         connectors::source(address, &self.source_options())
     }
 
+    fn source_info(&self) -> Result<Option<SourceInfo>> {
+        self.source.is_some().then(|| self.source().map(|source| source.info())).transpose()
+    }
+
     pub fn destination(&self) -> Result<Box<dyn Destination>> {
         self.destination_at(None)
     }
 
     pub fn destination_at(&self, target: Option<String>) -> Result<Box<dyn Destination>> {
-        let source_name =
-            self.source.as_ref().map(|_| self.source()).transpose()?.map(|source| source.info().name);
+        let source_name = self.source_info()?.map(|source| source.name);
         connectors::destination(
             &self.destination,
             &DestinationOptions { source_name, target, settings: self.destination_settings()? },
@@ -140,8 +143,7 @@ impl Job {
 
     /// The pipeline's name, if the options or the source say it.
     pub fn name(&self) -> Result<Option<PipelineName>> {
-        let usual =
-            self.source.as_ref().map(|_| self.source()).transpose()?.map(|source| source.info().pipeline);
+        let usual = self.source_info()?.map(|source| source.pipeline);
         Ok(self.options.name.clone().map(PipelineName).or(usual))
     }
 

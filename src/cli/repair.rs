@@ -83,7 +83,7 @@ pub async fn resolve(job: Job, ids: Vec<LetterId>, replays: bool, dry_run: bool)
         Resolution { destination: &*destination, pipeline, ids, source: replays.then_some(&*source), batch };
     let outcome = if dry_run { resolution.dry_run().await? } else { resolution.run(nonce()?).await? };
     if job.options.looking.json {
-        console::print(&(serde_json::to_string(&outcome).map_err(Error::failed)? + "\n"))?;
+        console::print_json(&outcome)?;
     }
     let letters = console::count(outcome.resolved, "dead letter");
     console::say(&match (replays, dry_run) {

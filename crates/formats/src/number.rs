@@ -74,7 +74,8 @@ impl<'a> Decimal<'a> {
             && self.significant_digits().eq(other.significant_digits())
     }
 
-    fn significant_digits(&self) -> impl Iterator<Item = u8> + 'a {
+    /// The digits without the zeros at either end.
+    pub fn significant_digits(&self) -> impl Iterator<Item = u8> + 'a {
         let count = (self.whole_digits_needed() + self.scale_needed()).max(0);
         self.digits().skip_while(|digit| *digit == 0).take(count as usize)
     }

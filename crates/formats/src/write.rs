@@ -30,6 +30,13 @@ pub fn json_value(value: Value<'_>, out: &mut Vec<u8>) {
     }
 }
 
+/// A value as [`json_value`] spells it.
+pub fn json_text(value: Value<'_>) -> String {
+    let mut json = Vec::new();
+    json_value(value, &mut json);
+    String::from_utf8_lossy(&json).into_owned()
+}
+
 /// What a cell is in JSON.
 #[inline]
 pub(crate) fn typed(value: Value<'_>) -> Value<'_> {

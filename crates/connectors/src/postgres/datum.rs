@@ -7,7 +7,7 @@ use semel_formats::{
     number::{Decimal, exact_float, plain_integer},
     time::Moment,
     types::spelled_boolean,
-    write::json_value,
+    write::json_text,
 };
 use serde::de::IgnoredAny;
 
@@ -164,11 +164,7 @@ fn json(value: Value<'_>, parses_cells: bool) -> Result<Cow<'_, str>, &'static s
         Value::Untyped(text) if parses_cells => {
             serde_json::from_str::<IgnoredAny>(text).map(|_| text.into()).map_err(|_| "it is not JSON")
         }
-        _ => {
-            let mut json = Vec::new();
-            json_value(value, &mut json);
-            Ok(String::from_utf8_lossy(&json).into_owned().into())
-        }
+        _ => Ok(json_text(value).into()),
     }
 }
 

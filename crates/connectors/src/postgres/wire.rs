@@ -78,11 +78,7 @@ pub fn array<'a>(element: u32, items: impl ExactSizeIterator<Item = &'a Datum<'a
 pub fn push_key(datum: &Datum<'_>, loosely: bool, out: &mut Vec<u8>) {
     match datum {
         Datum::Numeric(number) => {
-            let digits: Vec<u8> = number
-                .digits()
-                .skip_while(|digit| *digit == 0)
-                .take((number.whole_digits_needed() + number.scale_needed()).max(0) as usize)
-                .collect();
+            let digits: Vec<u8> = number.significant_digits().collect();
             out.push(u8::from(number.negative && !digits.is_empty()));
             out.extend_from_slice(&number.whole_digits_needed().to_be_bytes());
             sized(&digits, out);

@@ -11,7 +11,7 @@ use semel_core::{ColumnType, Value};
 use semel_formats::{
     number::{Decimal, exact_float, plain_integer},
     types::spelled_boolean,
-    write::json_value,
+    write::json_text,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,11 +95,7 @@ impl Storage {
             text.trim_ascii().parse::<f64>().is_ok() && text.contains(|letter: char| letter.is_ascii_digit())
         };
         match (self, value) {
-            (Self::Json, _) => {
-                let mut json = Vec::new();
-                json_value(value, &mut json);
-                Ok(Stored::Text(String::from_utf8_lossy(&json).into_owned().into()))
-            }
+            (Self::Json, _) => Ok(Stored::Text(json_text(value).into())),
             (_, Value::Bool(truth)) => Ok(Stored::Integer(truth.into())),
             (Self::Boolean, _) => spelled_boolean(text.trim_ascii())
                 .map(|truth| Stored::Integer(truth.into()))

@@ -85,11 +85,7 @@ impl Inserter<'_> {
             let mut cells = Vec::with_capacity(slots.len());
             match self.convert(records.get(index), slots, &mut cells) {
                 Err(reason) => refusals.push(Refusal { index, reason }),
-                Ok(())
-                    if self
-                        .database
-                        .check(bind(&mut update, &cells).and_then(|()| update.raw_execute()))?
-                        > 0 => {}
+                Ok(()) if self.count_changes(&mut update, &cells)? > 0 => {}
                 Ok(()) => self.execute(&mut insert, &cells)?,
             }
         }
@@ -193,7 +189,12 @@ impl Inserter<'_> {
     }
 
     pub fn execute(&self, statement: &mut rusqlite::Statement<'_>, cells: &[Stored<'_>]) -> Result<()> {
-        self.database.check(bind(statement, cells).and_then(|()| statement.raw_execute())).map(drop)
+        self.count_changes(statement, cells).map(drop)
+    }
+
+    /// Executes a statement, and returns how many rows it changed.
+    fn count_changes(&self, statement: &mut rusqlite::Statement<'_>, cells: &[Stored<'_>]) -> Result<usize> {
+        self.database.check(bind(statement, cells).and_then(|()| statement.raw_execute()))
     }
 }
 
